@@ -1,0 +1,3 @@
+from hrrstream.cli._main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The command, one file a verb. Internal."""

@@ -1,0 +1,109 @@
+"""Picks the verb, and is the one place where errors become a message and an exit code.
+
+A verb is a module `_<verb>.py` with a docstring, `add_arguments(parser)` and `run(arguments)`.
+"""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+import hrrstream
+from hrrstream.cli._messages import say
+from hrrstream.model._errors import CaptureWarning, Error, UsageError
+
+VERBS = {
+    "capture": "run a command and collect its whole process tree",
+    "attach": "capture from a running program, then detach",
+    "tail": "follow events as they happen",
+    "top": "live statistics",
+    "status": "what each process is inside right now",
+    "info": "the processes, counts and losses of a capture",
+    "summary": "time by name or by rank",
+    "query": "run SQL over a capture",
+    "show": "one request's tree across processes",
+    "report": "write a self-contained HTML report",
+    "import": "make a capture from other tools' traces",
+    "export": "write a capture in another format",
+    "merge": "pack several captures into one",
+    "replay": "send a stored capture through sinks",
+    "repair": "recover what a killed collector left behind",
+    "collect": "gather many hosts' streams from NATS",
+    "doctor": "what works on this machine, and why not",
+    "config": "compiler and linker flags",
+    "demo": "a small multi-process job to capture",
+}
+
+_INTRODUCTION = """\
+usage: hrrstream VERB [OPTION]...
+
+Capture a job, then ask where its time went:
+
+  hrrstream capture -o run -- python train.py
+  hrrstream summary run
+"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+
+def build_parser(verb: str) -> argparse.ArgumentParser:
+    module = importlib.import_module(f"hrrstream.cli._{verb}")
+    parser = _Parser(
+        prog=f"hrrstream {verb}",
+        description=module.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # An abbreviation that works today would break with the next flag.
+    )
+    module.add_arguments(parser)
+    parser.set_defaults(run=module.run)
+    return parser
+
+
+def _dispatch(words: Sequence[str]) -> int:
+    if not words or words[0] in ("-h", "--help", "help"):
+        verbs = "".join(f"  {verb:9}{purpose}\n" for verb, purpose in VERBS.items())
+        print(f"{_INTRODUCTION}\nverbs:\n{verbs}", end="", file=sys.stdout if words else sys.stderr)
+        return 0 if words else 2
+    if words[0] == "--version":
+        print(f"hrrstream {hrrstream.__version__}")
+        return 0
+    if words[0] not in VERBS:
+        import difflib
+
+        guesses = difflib.get_close_matches(words[0], VERBS, n=1)
+        hint = f"did you mean `{guesses[0]}`?" if guesses else "see `hrrstream --help`"
+        raise UsageError(f"there is no verb {words[0]!r}; {hint}")
+    arguments = build_parser(words[0]).parse_args(words[1:])
+    status: int | None = arguments.run(arguments)
+    sys.stdout.flush()
+    return status or 0
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    say(f"warning: {message}")
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    warnings.simplefilter("default", CaptureWarning)
+    warnings.showwarning = _show_warning
+    try:
+        return _dispatch(sys.argv[1:] if words is None else words)
+    except Error as error:
+        say(str(error))
+        return 2 if isinstance(error, UsageError) else 1
+    except BrokenPipeError:
+        # The reader has what it wanted. Without this, the flush at exit would complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT

@@ -1,0 +1,12 @@
+"""Messages for the person at the terminal."""
+
+import contextlib
+import sys
+
+from hrrstream.model._text import printable
+
+
+def say(message: str) -> None:
+    """One line on stderr. A closed stderr is no reason to stop collecting."""
+    with contextlib.suppress(OSError, ValueError):
+        print(f"hrrstream: {printable(message)}", file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""Finding, draining and supervising processes. Internal."""

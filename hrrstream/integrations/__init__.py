@@ -1,0 +1,1 @@
+"""Tracing for schedulers and frameworks, one module each."""

@@ -1,0 +1,1 @@
+"""Records, batches, the Arrow schema and filters. Internal."""

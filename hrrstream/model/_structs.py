@@ -1,0 +1,52 @@
+"""The rows of the `events` and `processes` tables."""
+
+from typing import Any
+
+import msgspec
+
+
+class Record(msgspec.Struct, gc=False):
+    """One row of the events table, with `args` as a dict."""
+
+    ts: int
+    dur: int | None
+    kind: str
+    category: str
+    name: str
+    process: int
+    seq: int
+    pid: int
+    tid: int
+    rank: int | None
+    track: str | None
+    id: int | None
+    parent: int | None
+    parent_process: int | None
+    external: str | None
+    value: float | None
+    args: dict[str, Any] | None
+
+
+class Process(msgspec.Struct, frozen=True, kw_only=True):
+    """One row of the processes table."""
+
+    process: int
+    host: str
+    pid: int
+    parent_pid: int | None = None
+    rank: int | None = None
+    world_size: int | None = None
+    job: str | None = None
+    step: str | None = None
+    attempt: int | None = None
+    command: list[str] = []
+    threads: dict[int, str] = {}
+    start_ts: int | None = None
+    end_ts: int | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    complete: bool = False
+    events: int = 0
+    lost: int = 0
+    oom_killed: bool = False
+    """True only on evidence, such as the cgroup's count of OOM kills rising as it died."""

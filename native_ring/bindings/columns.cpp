@@ -1,0 +1,3 @@
+#include "bindings/module.hpp"
+
+void hrrs::bind_columns(nanobind::module_&) {}

@@ -1,0 +1,3 @@
+#include "bindings/module.hpp"
+
+void hrrs::bind_drain(nanobind::module_&) {}

@@ -1,0 +1,7 @@
+// hrrstream._native: the collector's and the readers' native half. Traced programs never load it.
+#include "bindings/module.hpp"
+
+NB_MODULE(_native, module) {
+  hrrs::bind_columns(module);
+  hrrs::bind_drain(module);
+}

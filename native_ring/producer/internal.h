@@ -1,0 +1,54 @@
+// What the producer library exports to our own bindings and sources. It is not installed, and may
+// change in any release.
+#pragma once
+
+#include <hrrstream.h>
+
+extern "C" {
+
+// Starts or stops feeding the collector that owns a buffer directory. Connect returns 0 or an
+// errno: EBUSY when four collectors are connected already.
+HRRS_API int hrrs_private_connect(const char* directory);
+HRRS_API void hrrs_private_disconnect(const char* directory);
+
+// Silences this thread, or lets it emit again. Nothing is counted as lost.
+HRRS_API void hrrs_private_mute_thread(int muted);
+
+// Whether a connected collector asked for a source.
+HRRS_API int hrrs_private_source_enabled(const char* source);
+
+// Leaves a short message for the closing summary of every connected collector.
+HRRS_API void hrrs_private_notice(const char* source, const char* message);
+
+// Where GPU work of `device` that started at `start_ns` belongs: the collectors that asked for
+// `source`, claim that device (or no device), and were connected and not paused at that time.
+// The result, shifted by HRRS_PRIVATE_AUDIENCE_SHIFT and joined with HRRS_PRIVATE_AUDIENCE, goes
+// in an event's flags; such an event is delivered to just those collectors, paused or not.
+HRRS_API uint32_t hrrs_private_audience(const char* source, uint32_t device, int64_t start_ns);
+constexpr uint64_t HRRS_PRIVATE_AUDIENCE = 1ull << 32;
+constexpr int HRRS_PRIVATE_AUDIENCE_SHIFT = 33;
+
+// Has hrrs_flush, a disconnect and finalization call `flush` first, for a source that buffers.
+HRRS_API void hrrs_private_on_flush(void (*flush)(void));
+
+// How the Python module takes part. `release` drops the GIL before a wait and `acquire` takes it
+// back; they are used only while hrrs_private_thread's `holds_gil` is set, because C callers may
+// rely on keeping the GIL. `task_context` is asked only on threads with `runs_tasks` set, for an
+// event that would inherit from the thread: it may replace *parent and *external. It must be
+// safe without the GIL and in a signal handler.
+struct hrrs_private_hooks {
+  void* (*release)(void);
+  void (*acquire)(void* state);
+  void (*task_context)(hrrs_id* parent, hrrs_text* external);
+};
+HRRS_API void hrrs_private_set_hooks(const hrrs_private_hooks* hooks);
+
+// The part of a thread's state that the Python module uses. The pointer is valid until the thread
+// ends, in a forked child too; null only if no memory is left.
+struct hrrs_private_thread_state {
+  uint32_t depth;  // spans on the native stack; read only
+  bool holds_gil;
+  bool runs_tasks;
+};
+HRRS_API hrrs_private_thread_state* hrrs_private_thread(void);
+}

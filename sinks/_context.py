@@ -1,0 +1,32 @@
+"""What a sink is told when it is opened."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import msgspec
+
+
+class SinkContext(msgspec.Struct, frozen=True, kw_only=True):
+    """The argument of a sink's optional `open`."""
+
+    output: Path
+    """The capture's directory. It exists."""
+    collector: str
+    """The id of the collector, or of whatever else writes this capture."""
+    host: str
+    warn: Callable[[str], None]
+    """Tells the user something, once for each distinct text. Safe from any thread."""
+    count_lost: Callable[[str, int], None]
+    """Counts rows that this sink could not deliver, by cause. Safe from any thread."""
+    resuming: bool = False
+    """The output already holds some of the rows to come: add to it, and skip those."""
+    keep_ns: int | None = None
+    """File sinks delete what is older than this."""
+    max_bytes: int | None = None
+    """File sinks delete the oldest files to stay under this."""
+    start_task: Callable[[Callable[[], Awaitable[object]]], None] | None = None
+    """For async sinks: runs a task on the sink's loop, cancelled after `close` returns."""
+    set_latency: Callable[[float | None], None] = lambda seconds: None
+    """Asks for batches within this many seconds; None withdraws the request."""
+    sync: Callable[[], Awaitable[None]] | None = None
+    """For trio sinks: returns once the file sinks have written all that was handed out."""

@@ -1,0 +1,69 @@
+"""What tests in every folder share."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+HRRSTREAM = [sys.executable, "-m", "hrrstream"]
+
+
+def missing(what):
+    """Skips for users, and fails in CI, which installs everything."""
+    if os.environ.get("CI"):
+        pytest.fail(f"{what} is missing")
+    pytest.skip(f"needs {what}")
+
+
+def need_program(name):
+    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:/sbin") or missing(name)
+
+
+def need_module(name):
+    try:
+        return __import__(name, fromlist=["_"])
+    except ModuleNotFoundError:
+        return missing(f"the Python package {name}")
+
+
+def wait_until(condition, timeout=60):
+    """Polls until `condition()` is true, and returns its value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"{condition} was still false after {timeout} s"
+        time.sleep(0.01)
+    return value
+
+
+def cli(*words, status=0, **options):
+    """Runs a verb and checks its exit status, unless that is None."""
+    result = subprocess.run(
+        [*HRRSTREAM, *map(str, words)], capture_output=True, text=True, **options
+    )
+    assert status is None or result.returncode == status, result.stderr
+    return result
+
+
+def python_program(directory, source, name="job.py"):
+    """Writes a program and returns the command that runs it."""
+    path = Path(directory) / name
+    path.write_text(textwrap.dedent(source))
+    return [sys.executable, str(path)]
+
+
+def c_program(directory, source, name="job.cpp", flags=()):
+    """Builds a C or C++ program as a user would, and returns the command that runs it."""
+    path = Path(directory) / name
+    path.write_text(textwrap.dedent(source))
+    compiler = need_program("cc" if path.suffix == ".c" else "c++")
+    program = path.with_suffix("")
+    ours = cli("config", "--cflags", "--libs").stdout.split()
+    strict = ["-O1", "-Wall", "-Wextra", "-Werror", "-pthread"]
+    subprocess.run([compiler, *strict, path, "-o", program, *ours, *flags], check=True)
+    return [str(program)]
