@@ -1,0 +1,61 @@
+"""The options that select events, shared by every verb that has them."""
+
+import argparse
+import re
+
+from hrrstream.model._errors import UsageError
+from hrrstream.model._filter import Filter
+from hrrstream.model._text import parse_duration
+
+_RANGE = re.compile(r"\s*([0-9]{1,10})\s*(?:-\s*([0-9]{1,10})\s*)?")
+_MOST_NUMBERS = 1 << 17
+
+_LISTS = (
+    ("--name", "GLOB", "only events with this name; *, ? and [...] are wildcards"),
+    ("--category", "LIST", "only these categories, such as user,kernel"),
+    ("--rank", "LIST", "only these ranks, such as 0,4-7"),
+    ("--pid", "LIST", "only these process ids"),
+    ("--external", "ID", "only events under this external id"),
+)
+
+
+def add_filter_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "filters", "An event must pass every option given. Repeat an option to allow more values."
+    )
+    for flag, metavar, purpose in _LISTS:
+        group.add_argument(flag, action="append", default=[], metavar=metavar, help=purpose)
+    group.add_argument(
+        "--slower-than", metavar="DURATION", help="only spans longer than this, such as 500ms"
+    )
+
+
+def filter_from(arguments: argparse.Namespace) -> Filter:
+    slower_than = arguments.slower_than
+    categories = (word.strip() for text in arguments.category for word in text.split(","))
+    return Filter(
+        names=tuple(map(_valid_text, arguments.name)),
+        categories=tuple(map(_valid_text, filter(None, categories))),
+        ranks=_numbers("--rank", arguments.rank),
+        pids=_numbers("--pid", arguments.pid),
+        externals=tuple(map(_valid_text, arguments.external)),
+        slower_than_ns=None if slower_than is None else parse_duration(slower_than),
+    )
+
+
+def _valid_text(text: str) -> str:
+    """Stored text is always UTF-8, whatever bytes the shell passed."""
+    return text.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def _numbers(flag: str, lists: list[str]) -> tuple[int, ...]:
+    numbers: set[int] = set()
+    for word in (word for text in lists for word in text.split(",")):
+        match = _RANGE.fullmatch(word)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise UsageError(f"{flag} takes numbers and ranges, such as 0,4-7, not {word!r}")
+        span = range(int(match[1]), int(match[2] or match[1]) + 1)
+        if len(numbers) + len(span) > _MOST_NUMBERS:
+            raise UsageError(f"{flag} takes at most {_MOST_NUMBERS:,} numbers; narrow {word!r}")
+        numbers.update(span)
+    return tuple(sorted(numbers))
