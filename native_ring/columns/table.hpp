@@ -100,6 +100,7 @@ class TableBuilder {
 
   Index texts_, packed_, shapes_;
   std::unordered_map<uint64_t, uint32_t> columns_;
+  std::string shape_key_;  // kept so that a look-up allocates nothing
 };
 
 }  // namespace hrrs

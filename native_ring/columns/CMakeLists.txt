@@ -1,0 +1,2 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(hrrs_columns STATIC ${sources})
