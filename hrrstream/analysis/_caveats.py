@@ -1,0 +1,75 @@
+"""What anyone computing from a capture has to be told: lost events and missing ranks."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+from hrrstream.model._structs import Process
+
+_MOST_RUNS_NAMED = 12
+
+
+def caveats(processes: Sequence[Process]) -> list[str]:
+    return [*losses(processes), *missing_ranks(processes)]
+
+
+def losses(processes: Sequence[Process]) -> list[str]:
+    lossy = [process for process in processes if process.lost]
+    if not lossy:
+        return []
+    lost = sum(process.lost for process in lossy)
+    emitted = lost + sum(process.events for process in processes)
+    where = process_label(lossy[0]) if len(lossy) == 1 else f"{len(lossy):,} processes"
+    return [
+        f"{lost:,} of {emitted:,} events were lost in {where}, so counts and totals are too low"
+    ]
+
+
+def missing_ranks(processes: Sequence[Process]) -> list[str]:
+    """One sentence for each launch whose world size promises ranks that are not there."""
+    launches: dict[tuple[str | None, str | None, int | None, int], set[int]] = defaultdict(set)
+    for process in processes:
+        if process.rank is not None and process.world_size:
+            launch = process.job, process.step, process.attempt, process.world_size
+            launches[launch].add(process.rank)
+    sentences = []
+    for (job, step, attempt, world_size), present in launches.items():
+        # By gaps, since the world size comes from the job's environment and may be anything.
+        fence = [-1, *sorted(rank for rank in present if 0 <= rank < world_size), world_size]
+        gaps = [(a + 1, b - 1) for a, b in pairwise(fence) if b - a > 1]
+        if not gaps:
+            continue
+        parts = {"job": job, "step": step, "attempt": attempt} if len(launches) > 1 else {}
+        which = ", ".join(f"{key} {value}" for key, value in parts.items() if value is not None)
+        verb = "is" if len(fence) - 2 == world_size - 1 else "are"
+        sentences.append(
+            f"{_name_runs(gaps)} of {world_size} {verb} missing from the capture"
+            + (f" ({which})" if which else "")
+        )
+    return sentences
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """`rank 2`, or `ranks 0, 1, 4-9`."""
+    runs: list[tuple[int, int]] = []
+    for rank in sorted(set(ranks)):
+        if runs and runs[-1][1] == rank - 1:
+            runs[-1] = runs[-1][0], rank
+        else:
+            runs.append((rank, rank))
+    return _name_runs(runs)
+
+
+def _name_runs(runs: Sequence[tuple[int, int]]) -> str:
+    words = [
+        str(first) if first == last else f"{first}{', ' if last == first + 1 else '-'}{last}"
+        for first, last in runs[:_MOST_RUNS_NAMED]
+    ]
+    others = sum(last - first + 1 for first, last in runs[_MOST_RUNS_NAMED:])
+    noun = "rank" if len(runs) == 1 and runs[0][0] == runs[0][1] else "ranks"
+    return f"{noun} {', '.join(words)}" + (f" and {others:,} more" if others else "")
+
+
+def process_label(process: Process) -> str:
+    pid = f"pid {process.pid}"
+    return pid if process.rank is None else f"rank {process.rank} ({pid})"

@@ -1,0 +1,41 @@
+"""A DuckDB connection whose tables stream from a capture."""
+
+import os
+import tempfile
+import uuid
+from collections.abc import Callable
+
+import duckdb
+import nanoarrow
+
+from hrrstream.model._schema import processes_array
+from hrrstream.store._capture import Capture
+
+
+class ArrowSource:
+    """DuckDB scans a table several times, and needs a fresh stream for each."""
+
+    def __init__(self, open_stream: Callable[[], object]) -> None:
+        self._open_stream = open_stream
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._open_stream()
+
+
+def new_connection(**settings: str | int | bool) -> duckdb.DuckDBPyConnection:
+    """A private database that fetches no extension, and spills outside the working directory."""
+    spill = os.path.join(tempfile.gettempdir(), f"hrrstream-sql-{uuid.uuid4().hex}")
+    defaults = {"autoinstall_known_extensions": False, "temp_directory": spill}
+    connection = duckdb.connect(config={**defaults, **settings})  # type: ignore[dict-item]
+    connection.execute("set enable_progress_bar = false")  # It would be drawn on stdout.
+    return connection
+
+
+def connect(capture: Capture) -> duckdb.DuckDBPyConnection:
+    connection = new_connection()
+    processes = processes_array(capture.processes)
+    connection.register("events", ArrowSource(capture.__arrow_c_stream__))
+    connection.register(
+        "processes", ArrowSource(lambda: nanoarrow.c_array_stream(processes).__arrow_c_stream__())
+    )
+    return connection

@@ -1,0 +1,47 @@
+"""What every reading verb shares: several captures as one, filters, a window, and caveats."""
+
+import argparse
+
+import msgspec
+
+from hrrstream.analysis._capture import Capture
+from hrrstream.analysis._caveats import caveats
+from hrrstream.analysis._window import resolve_window
+from hrrstream.cli._filters import add_filter_arguments, filter_from
+from hrrstream.cli._messages import say
+from hrrstream.model._filter import Filter
+
+
+def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("captures", nargs="+", metavar="DIR", help="captures, read as one")
+    add_filter_arguments(parser)
+    add_window_arguments(parser)
+
+
+def add_window_arguments(parser: argparse.ArgumentParser) -> None:
+    window = parser.add_argument_group(
+        "window",
+        "Keeps the events that overlap it, unclipped. WHEN is an offset from the start (10s) or\n"
+        "the end (--start=-10s), a percentage (25%), a time (14:03:20, 2026-03-01T14:03:20Z, or\n"
+        "a ts in ns), or the name of a mark or span.",
+    )
+    window.add_argument("--start", metavar="WHEN", help="where the window starts")
+    window.add_argument("--end", metavar="WHEN", help="where the window ends")
+    window.add_argument("--last", metavar="DURATION", help="only the last so long, such as 60s")
+
+
+def selection_from(arguments: argparse.Namespace, capture: Capture) -> Filter | None:
+    """The filters and the window as one Filter; None if everything is wanted."""
+    start_ts, end_ts = resolve_window(capture, arguments.start, arguments.end, arguments.last)
+    filters = filter_from(arguments) or Filter()
+    selection = msgspec.structs.replace(filters, start_ts=start_ts, end_ts=end_ts)
+    return None if selection == Filter() else selection
+
+
+def open_capture(arguments: argparse.Namespace) -> Capture:
+    """The captures with the selection applied. Losses and missing ranks are said on stderr."""
+    capture = Capture(*arguments.captures)
+    selection = selection_from(arguments, capture)
+    for caveat in caveats(capture.processes):
+        say(f"warning: {caveat}")
+    return capture if selection is None else Capture(*arguments.captures, filter=selection)
