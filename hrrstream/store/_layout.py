@@ -1,0 +1,102 @@
+"""The names in a capture's directory, and its versioned JSON documents."""
+
+import os
+import re
+import stat
+import zlib
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from hrrstream.model._errors import Error
+
+VERSION = 1
+MANIFEST = "manifest.json"
+BLOBS = "blobs"
+ARCHIVE, ARROW, JSONL = "hrrz", "arrows", "jsonl"
+
+PROCESS_DIRECTORY = re.compile(r"(pid--?[0-9]+)(?:\.prev-([0-9]+))?")
+COLLECTOR_FILE = re.compile(r"collector-.+\.json")
+EVENTS_FILE = re.compile(r"events-([0-9]{1,18})\.(?!idx$)([a-z0-9]+)")
+
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}")
+_MAX_DOCUMENT_BYTES = 256 << 20
+
+_Document = TypeVar("_Document", bound=msgspec.Struct)
+
+
+class _Versioned(msgspec.Struct):
+    version: int = VERSION
+
+
+def safe_name(text: str) -> str:
+    """`text` as one harmless path component. Imported files can name any host they like."""
+    reserved = text == MANIFEST or PROCESS_DIRECTORY.fullmatch(text) or EVENTS_FILE.fullmatch(text)
+    if _PLAIN_NAME.fullmatch(text) and not reserved:
+        return text
+    readable = re.sub(r"[^A-Za-z0-9]+", "_", text[:60])
+    return f"{readable}_{zlib.crc32(text.encode(errors='surrogatepass')):08x}"
+
+
+def collector_file(collector: str) -> str:
+    return f"collector-{safe_name(collector)}.json"
+
+
+def events_file(number: int, suffix: str) -> str:
+    return f"events-{number}.{suffix}"
+
+
+def index_file(number: int, suffix: str) -> str:
+    return events_file(number, "idx" if suffix == ARROW else f"{suffix}.idx")
+
+
+def newer_version(path: Path, version: int) -> Error:
+    return Error(
+        f"{path} has format version {version}, and this hrrstream reads version {VERSION}; "
+        "upgrade hrrstream"
+    )
+
+
+def open_for_reading(path: Path) -> int:
+    """Whoever owns it, since captures are copied about; but never a FIFO or a device."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(0, "not a plain file", str(path))
+    return descriptor
+
+
+def read_file(path: Path, limit: int) -> bytes:
+    """At most `limit` bytes of it."""
+    with open(open_for_reading(path), "rb") as file:
+        return file.read(min(os.fstat(file.fileno()).st_size, limit))
+
+
+def encode_document(document: msgspec.Struct) -> bytes:
+    try:
+        compact = msgspec.json.encode(document)
+    except UnicodeEncodeError:
+        # Paths and commands that are not UTF-8 hold lone surrogates, which only `json` escapes.
+        import json
+
+        return json.dumps(msgspec.to_builtins(document), indent=1).encode() + b"\n"
+    return msgspec.json.format(compact, indent=1) + b"\n"
+
+
+def read_document(path: Path, kind: type[_Document]) -> _Document | None:
+    """None if it is missing or damaged. A newer major version is refused."""
+    try:
+        data = read_file(path, _MAX_DOCUMENT_BYTES)
+        try:
+            content = msgspec.json.decode(data)
+        except msgspec.DecodeError:
+            import json  # Also takes escaped surrogates, and the BOM that an editor may add.
+
+            content = json.loads(data)
+        version = msgspec.convert(content, _Versioned).version
+        if version <= VERSION:
+            return msgspec.convert(content, kind, str_keys=True)
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+        return None
+    raise newer_version(path, version)
