@@ -1,0 +1,172 @@
+"""The queue between the threads that read a source and the one consumer of its batches."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from hrrstream.model._batch import Batch
+
+DEFAULT_CAPACITY = 128 << 20
+TOO_SLOW = "this viewer could not keep up"
+_BATCH_OVERHEAD = 2048
+
+
+class Gap(msgspec.Struct):
+    """Events that this viewer will never get."""
+
+    count: int
+    exact: bool
+    """If not, `count` was taken before the filter."""
+    cause: str
+
+    def __str__(self) -> str:
+        events = "1 event" if self.count == 1 else f"{self.count:,} events"
+        return f"missed {'' if self.exact else 'up to '}{events}: {self.cause}"
+
+
+Item = Batch | Gap | str
+"""A string is a notice for the user."""
+
+
+class FeedClosed(Exception):
+    """Unwinds a source's threads once the consumer has left."""
+
+
+class FeedEnded(Exception):
+    """The source has ended, and all it gave was taken."""
+
+
+class Feed:
+    def __init__(self, capacity: int = DEFAULT_CAPACITY) -> None:
+        self._capacity = capacity
+        self._changed = threading.Condition()
+        self._remarks: deque[Gap | str] = deque()
+        self._batches: deque[Batch] = deque()
+        self._bytes = 0
+        self._ready = self._ended = False
+        self._error: BaseException | None = None
+        self._closed = threading.Event()
+        self._wakers: set[Callable[[], object]] = set()
+        self._interrupts: set[Callable[[], object]] = set()
+
+    # For the source.
+
+    def start(self, produce: Callable[[], object]) -> None:
+        """Runs `produce` on a thread. The feed ends when it returns, or with its exception."""
+
+        def run() -> None:
+            try:
+                produce()
+            except FeedClosed:
+                pass
+            except BaseException as error:
+                self._error = error
+            with self._changing():
+                self._ended = True
+
+        threading.Thread(target=run, name="hrrstream-feed", daemon=True).start()
+
+    def mark_ready(self) -> None:
+        """Says that every event from now on will be seen."""
+        with self._changing():
+            self._ready = True
+
+    def put(self, batch: Batch, *, wait: bool) -> None:
+        """Makes room by waiting for the consumer, or else by dropping the oldest, counted."""
+        with self._changing():
+            while self._bytes > self._capacity and not self._closed.is_set():
+                if wait:
+                    self._changed.wait()
+                elif dropped := len(self._pop()):
+                    self.tell(Gap(dropped, True, TOO_SLOW))
+            if self._closed.is_set():
+                raise FeedClosed
+            self._batches.append(batch)
+            self._bytes += batch.nbytes + _BATCH_OVERHEAD
+
+    def tell(self, remark: Gap | str) -> None:
+        with self._changing():
+            last = self._remarks[-1] if self._remarks else None
+            if isinstance(remark, Gap) and isinstance(last, Gap) and last.cause == remark.cause:
+                last.count += remark.count
+                last.exact &= remark.exact
+            elif remark != last:
+                self._remarks.append(remark)
+
+    def sleep(self, seconds: float) -> None:
+        if self._closed.wait(seconds):
+            raise FeedClosed
+
+    @contextmanager
+    def interrupting(self, interrupt: Callable[[], object]) -> Iterator[None]:
+        """Calls `interrupt` if the consumer leaves meanwhile."""
+        with self._changed:
+            self.sleep(0)
+            self._interrupts.add(interrupt)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._interrupts.discard(interrupt)
+
+    # For the consumer.
+
+    def wait_ready(self, timeout: float | None = None) -> bool:
+        """Raises what kept the source from starting."""
+        with self._changed:
+            done = self._changed.wait_for(lambda: self._ready or self._over(), timeout)
+            if self._error and not self._ready:
+                raise self._error
+            return done
+
+    def take(self, timeout: float | None = None) -> Item | None:
+        """None after the timeout. At the end raises FeedEnded, or the source's error."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._remarks or self._batches or self._over(), timeout)
+            if self._remarks:
+                return self._remarks.popleft()
+            if self._batches:
+                self._changed.notify_all()
+                return self._pop()
+            if self._over():
+                error, self._error = self._error, None
+                raise error or FeedEnded
+            return None
+
+    @contextmanager
+    def waking(self, wake: Callable[[], object]) -> Iterator[None]:
+        """Calls `wake` once, from any thread, at the next change."""
+        with self._changed:
+            self._wakers.add(wake)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._wakers.discard(wake)
+
+    def close(self) -> None:
+        with self._changing():
+            self._closed.set()
+            self._batches.clear()
+            self._remarks.clear()
+            for interrupt in list(self._interrupts):
+                interrupt()
+
+    def _over(self) -> bool:
+        return self._ended or self._closed.is_set()
+
+    def _pop(self) -> Batch:
+        batch = self._batches.popleft()
+        self._bytes -= batch.nbytes + _BATCH_OVERHEAD
+        return batch
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._changed:
+            yield
+            self._changed.notify_all()
+            while self._wakers:
+                self._wakers.pop()()

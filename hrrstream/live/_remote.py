@@ -1,0 +1,197 @@
+"""Following and questioning one collector over its sockets."""
+
+import os
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from hrrstream.live import _protocol as protocol
+from hrrstream.live._access import Access
+from hrrstream.live._address import Address, UnixAddress
+from hrrstream.live._connection import Connection, Unreachable
+from hrrstream.live._feed import Feed, Gap
+from hrrstream.live._protocol import Positions
+from hrrstream.live._states import ProcessState, Snapshot, make_state
+from hrrstream.model._batch import Batch
+from hrrstream.model._errors import Error
+from hrrstream.model._filter import Filter
+
+START_SECONDS = 2.0
+"""How long a viewer waits for a capture that was started at the same moment."""
+_RECONNECT_SECONDS = 15.0
+
+
+def connect(addresses: Sequence[Address], access: Access) -> Connection:
+    """The first address that works. If none does, the first one's error is raised."""
+    errors = []
+    for address in addresses:
+        try:
+            return Connection(address, access)
+        except Error as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def read_states(connection: Connection) -> list[ProcessState]:
+    states = []
+    with closing(connection):
+        connection.send(protocol.Status())
+        while True:
+            match connection.receive():
+                case protocol.State(state, as_of_ts, last_event_ts, rss_bytes, counters), frame:
+                    spans = Batch.decode(frame)
+                    states.append(
+                        make_state(spans, state, as_of_ts, last_event_ts, rss_bytes, counters)
+                    )
+                case protocol.End(), _:
+                    return states
+
+
+class Follower:
+    """One collector's events, across as many connections as it takes.
+
+    `positions` of None joins at the present. `output` is the capture, where it can be read.
+    """
+
+    def __init__(
+        self,
+        feed: Feed,
+        filter: Filter,
+        access: Access,
+        *,
+        positions: Positions | None,
+        lossless: bool,
+        output: Path | None,
+    ) -> None:
+        self._feed = feed
+        self._filter = filter
+        self._access = access
+        self._positions = positions
+        self._lossless = lossless
+        self._output = output
+
+    def join(self, connection: Connection) -> None:
+        listed = None if self._positions is None else protocol.list_positions(self._positions)
+        try:
+            connection.send(protocol.Follow(self._filter, listed, self._lossless))
+            joined = connection.expect(protocol.Joined)
+        except BaseException:
+            connection.close()
+            raise
+        if self._positions is None:
+            self._positions = protocol.index_positions(joined.positions)
+        connection.wait_without_limit()
+        self._connection = connection
+
+    def run(self) -> None:
+        """After `join`, until the collector ends."""
+        while True:
+            try:
+                with closing(self._connection), self._feed.interrupting(self._connection.interrupt):
+                    return self._receive()
+            except Unreachable as error:
+                if not self._rejoin():
+                    return self._finish_without_collector(error)
+
+    def _receive(self) -> None:
+        assert self._positions is not None
+        while True:
+            match self._connection.receive():
+                case protocol.Rows(next_seq, stored), frame:
+                    batch = Batch.decode(frame)
+                    self._feed.put(batch, wait=stored or self._lossless)
+                    self._positions[batch.collector, batch.process.process] = next_seq
+                case protocol.Missed(count, exact, cause, positions), _:
+                    self._feed.tell(Gap(count, exact, cause))
+                    self._positions |= protocol.index_positions(positions)
+                case protocol.End(), _:
+                    return
+
+    def _rejoin(self) -> bool:
+        before = self._connection
+        deadline = time.monotonic() + _RECONNECT_SECONDS
+        pause = 0.02
+        while time.monotonic() < deadline:
+            self._feed.sleep(pause)
+            pause = min(2 * pause, 1.0)
+            try:
+                connection = Connection(before.address, self._access)
+                if connection.welcome.collector != before.welcome.collector:
+                    connection.close()
+                    return False
+                self.join(connection)
+                return True
+            except Unreachable as error:
+                if error.gone or self._has_ended():
+                    return False
+        return False
+
+    def _has_ended(self) -> bool:
+        from hrrstream.store._output import read_collectors
+
+        collector = self._connection.welcome.collector
+        infos = read_collectors(self._output) if self._output else []
+        return any(info.id == collector and info.ended_ts is not None for info in infos)
+
+    def _finish_without_collector(self, error: Unreachable) -> None:
+        from hrrstream.live._stored import feed_stored
+
+        assert self._positions is not None
+        if self._output is None or not self._output.is_dir():
+            raise Error(
+                f"lost {error}; an unknown number of later events were missed, "
+                "so read them from the capture's directory"
+            )
+        welcome = self._connection.welcome
+        collectors = {welcome.collector, *(collector for collector, _ in self._positions)}
+        feed_stored(self._feed, self._output, self._filter, self._positions, collectors)
+        # An orderly collector closes its sockets a moment before it records its end.
+        deadline = time.monotonic() + 1.0
+        while not self._has_ended():
+            if time.monotonic() > deadline:
+                raise Error(
+                    f"lost the collector on {welcome.host} before the capture ended, so its last "
+                    f"events were missed; `hrrstream repair {self._output}` recovers them"
+                )
+            self._feed.sleep(0.1)
+
+
+class SocketSource:
+    def __init__(self, address: Address, access: Access) -> None:
+        self._address = address
+        self._access = access
+
+    def follow(self, feed: Feed, filter: Filter, from_start: bool) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while True:
+            try:
+                connection = Connection(self._address, self._access)
+                break
+            except Unreachable as error:
+                if time.monotonic() > deadline:
+                    raise self._explained(error) from None
+                feed.sleep(0.05)
+        welcome = connection.welcome
+        local = isinstance(self._address, UnixAddress) and welcome.host == socket.gethostname()
+        follower = Follower(
+            feed,
+            filter,
+            self._access,
+            positions={} if from_start else None,
+            lossless=from_start,
+            output=Path(os.fsdecode(welcome.output)) if local else None,
+        )
+        follower.join(connection)
+        feed.mark_ready()
+        follower.run()
+
+    def snapshot(self) -> Snapshot:
+        try:
+            return Snapshot(read_states(Connection(self._address, self._access)))
+        except Unreachable as error:
+            raise self._explained(error) from None
+
+    def _explained(self, error: Unreachable) -> Error:
+        return Error(f"cannot reach {error}; is a capture running with --listen there?")

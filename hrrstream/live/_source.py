@@ -1,0 +1,52 @@
+"""The one place where an address becomes a stream of batches or a list of process states."""
+
+import os
+import stat
+from pathlib import Path
+from typing import Protocol
+
+from hrrstream.live._access import Access, PathName
+from hrrstream.live._address import SCHEMES, UnixAddress, parse_address
+from hrrstream.live._feed import DEFAULT_CAPACITY, Feed
+from hrrstream.live._states import Snapshot
+from hrrstream.model._errors import UsageError
+from hrrstream.model._filter import Filter
+
+
+class Source(Protocol):
+    """What `tail`, `top`, `status` and `subscribe` need of an address. Both methods block."""
+
+    def follow(self, feed: Feed, filter: Filter, from_start: bool) -> None:
+        """Puts matching batches into `feed` until the capture ends, on a thread of its own.
+
+        Calls `feed.mark_ready` once joined, and `feed.tell` for gaps and notices. Drops nothing
+        (`wait=True`) if `from_start`. A batch without rows may report `process.lost`.
+        """
+
+    def snapshot(self) -> Snapshot:
+        """The state of every process now."""
+
+
+def open_source(address: PathName, access: Access) -> Source:
+    from hrrstream.live._directory import DirectorySource
+    from hrrstream.live._remote import SocketSource
+
+    if isinstance(address, str) and not os.path.isdir(address):
+        if address.startswith(SCHEMES):
+            return SocketSource(parse_address(address), access)
+        if "://" in address or not address:
+            raise UsageError(
+                f"cannot watch {address!r}; give a capture's directory, unix:PATH or "
+                "tcp://HOST:PORT"
+            )
+    if os.path.exists(address) and stat.S_ISSOCK(os.stat(address).st_mode):
+        return SocketSource(UnixAddress(os.path.abspath(address)), access)
+    return DirectorySource(Path(address), access)
+
+
+def open_feed(
+    source: Source, filter: Filter, *, from_start: bool, capacity: int = DEFAULT_CAPACITY
+) -> Feed:
+    feed = Feed(capacity)
+    feed.start(lambda: source.follow(feed, filter, from_start))
+    return feed

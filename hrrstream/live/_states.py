@@ -1,0 +1,130 @@
+"""Where each process is, kept up to date from its batches."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from hrrstream.live._protocol import Liveness, Positions, Stream
+from hrrstream.model._batch import Batch
+from hrrstream.model._structs import Process, Record
+
+_MOST_COUNTERS = 256
+_MOST_FINISHED = 4096
+
+
+class ProcessState(msgspec.Struct, kw_only=True):
+    """One process at one moment."""
+
+    process: Process
+    state: Liveness
+    as_of_ts: int
+    """The moment, by the process's own clock: now, its end, or the last that is known of it."""
+    open: list[Record]
+    """Oldest first, without the span of the process itself."""
+    last_event_ts: int | None = None
+    rss_bytes: int | None = None
+    counters: list[Record] = []
+    stored: bool = False
+    """Read from disk, because no collector answered for it."""
+
+
+class Snapshot(msgspec.Struct):
+    """All the processes behind an address, and what limits the view."""
+
+    states: list[ProcessState] = []
+    notices: list[str] = []
+
+
+class Progress:
+    """What is worth keeping of one process's batches."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.open = batch.open_batch()
+        self.final = False
+        self.last_event_ts: int | None = None
+        self.last_row_ts: int | None = None
+        self.counters: dict[tuple[str, str], Record] = {}
+
+    @property
+    def process(self) -> Process:
+        return self.open.process
+
+    @property
+    def rss_bytes(self) -> int | None:
+        reading = self.counters.get(("process", "rss_bytes"))
+        return int(reading.value) if reading and reading.value else None
+
+    def update(self, batch: Batch) -> None:
+        self.final = batch.final
+        # At the end, the spans that were open have become rows.
+        self.open = batch.unfinished() if batch.final else batch.open_batch()
+        self.note_rows(batch)
+
+    def note_rows(self, batch: Batch) -> None:
+        """Takes batches in any order."""
+        if not len(batch):
+            return
+        self.last_event_ts = latest(self.last_event_ts, batch.last_event_ts)
+        self.last_row_ts = latest(self.last_row_ts, batch.end_ts)
+        for counter in batch.latest_counters():
+            key = counter.category, counter.name
+            if known := self.counters.get(key):
+                if counter.ts >= known.ts:
+                    self.counters[key] = counter
+            elif len(self.counters) < _MOST_COUNTERS or counter.category == "process":
+                self.counters[key] = counter
+
+    def state(self, state: Liveness, as_of_ts: int) -> ProcessState:
+        return make_state(
+            self.open, state, as_of_ts, self.last_event_ts, self.rss_bytes, self.counters.values()
+        )
+
+
+class Tracker:
+    """The Progress of every process in a stream of batches."""
+
+    def __init__(self) -> None:
+        self.progress: dict[Stream, Progress] = {}
+        self.positions: Positions = {}
+        self._finished: dict[Stream, None] = {}
+
+    def update(self, batch: Batch) -> None:
+        stream = batch.collector, batch.process.process
+        if stream not in self.progress:
+            self.progress[stream] = Progress(batch)
+        self.progress[stream].update(batch)
+        if len(batch):
+            self.positions[stream] = batch.next_seq
+        if batch.final and batch.process.rank is None and not batch.process.signal:
+            # A build or a shell loop ends processes without limit; the capture has them all.
+            self._finished[stream] = None
+            if len(self._finished) > _MOST_FINISHED:
+                oldest = next(iter(self._finished))
+                del self._finished[oldest], self.progress[oldest]
+
+
+def make_state(
+    spans: Batch,
+    state: Liveness,
+    as_of_ts: int,
+    last_event_ts: int | None,
+    rss_bytes: int | None,
+    counters: Iterable[Record],
+) -> ProcessState:
+    """`spans` has the open spans as its rows."""
+    places = sorted((s for s in spans if s.category != "process"), key=lambda span: span.ts)
+    if places:
+        last_event_ts = latest(last_event_ts, places[-1].ts)
+    return ProcessState(
+        process=spans.process,
+        state=state,
+        as_of_ts=max(as_of_ts, last_event_ts or as_of_ts),
+        open=places,
+        last_event_ts=last_event_ts,
+        rss_bytes=rss_bytes,
+        counters=list(counters),
+    )
+
+
+def latest(*times: int | None) -> int | None:
+    return max((ts for ts in times if ts is not None), default=None)

@@ -1,0 +1,192 @@
+"""Matching spans together with everything inside them.
+
+A span is recorded after its children, so the viewer takes all rows and keeps the recent ones.
+Only batches that overlap a match are ever turned into Records.
+"""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from itertools import groupby
+
+import msgspec
+
+from hrrstream.live._feed import Feed, FeedEnded, Gap
+from hrrstream.live._source import Source, open_feed
+from hrrstream.model._batch import Batch
+from hrrstream.model._filter import Filter
+from hrrstream.model._structs import Record
+
+_MOST_ROWS = 500_000
+_BATCH_OVERHEAD_ROWS = 10
+_SETTLE_SECONDS = 0.25
+"""How long a match waits for children that come later: GPU work, and other processes."""
+
+_SpanKey = tuple[int, int | None]
+
+
+class Node(msgspec.Struct, gc=False):
+    record: Record
+    batch: Batch
+    row: int
+
+
+class Tree(msgspec.Struct):
+    nodes: list[tuple[int, Node]]
+    """With their depths; a span comes before its children, and siblings by time."""
+    partial: bool
+    """It began before the rows that are still kept."""
+
+
+class _Kept:
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+        self.weight = len(batch) + _BATCH_OVERHEAD_ROWS
+        self.nodes: list[Node] | None = None
+
+
+class Forest:
+    def __init__(self, filter: Filter, since_ts: int) -> None:
+        self._filter = filter
+        self._roots_only = filter == wide_filter(filter)
+        self._complete_since = since_ts
+        self._kept: deque[_Kept] = deque()
+        self._weight = 0
+        self._children: dict[_SpanKey, deque[Node]] = defaultdict(deque)
+        self._pending: deque[tuple[float, _Kept, set[int]]] = deque()
+
+    def add(self, batch: Batch) -> None:
+        kept = _Kept(batch)
+        self._kept.append(kept)
+        self._weight += kept.weight
+        matches = {
+            record.seq
+            for record in batch.filter(self._filter)
+            if not (self._roots_only and record.parent and record.parent_process is None)
+        }
+        if matches:
+            self._pending.append((time.monotonic() + _SETTLE_SECONDS, kept, matches))
+
+    def seconds_to_wait(self) -> float | None:
+        return max(0.0, self._pending[0][0] - time.monotonic()) if self._pending else None
+
+    def release(self, everything: bool = False) -> list[Tree]:
+        # Past the bound, matches go before the rows that they need.
+        everything |= self._weight > _MOST_ROWS
+        roots = []
+        while self._pending and (everything or not self.seconds_to_wait()):
+            _, kept, matches = self._pending.popleft()
+            roots += [node for node in self._nodes(kept) if node.record.seq in matches]
+        trees = self._grow(roots) if roots else []
+        while self._weight > _MOST_ROWS:
+            self._forget(self._kept.popleft())
+        return trees
+
+    def _grow(self, roots: list[Node]) -> list[Tree]:
+        earliest = min(root.record.ts for root in roots)
+        for kept in self._kept:
+            if (kept.batch.end_ts or 0) >= earliest:
+                self._nodes(kept)
+        # Outermost first, so that a match inside another is shown once.
+        roots.sort(key=lambda node: (node.record.ts, -(node.record.dur or 0), -node.record.seq))
+        shown: set[int] = set()
+        trees = []
+        for root in roots:
+            nodes, stack = [], [(0, root)]
+            while stack:
+                depth, node = stack.pop()
+                if id(node) not in shown:
+                    shown.add(id(node))
+                    nodes.append((depth, node))
+                    stack += [(depth + 1, child) for child in self._inside(node.record)]
+            if nodes:
+                own = root.record.kind == "span" and root.record.category != "process"
+                trees.append(Tree(nodes, own and root.record.ts < self._complete_since))
+        return trees
+
+    def _inside(self, span: Record) -> list[Node]:
+        children = self._children.get((span.process, span.id), ()) if span.kind == "span" else ()
+        return sorted(children, key=lambda node: (node.record.ts, node.record.seq), reverse=True)
+
+    def _nodes(self, kept: _Kept) -> list[Node]:
+        if kept.nodes is None:
+            kept.nodes = [Node(record, kept.batch, row) for row, record in enumerate(kept.batch)]
+            for node in kept.nodes:
+                if key := _parent_key(node.record):
+                    self._children[key].append(node)
+        return kept.nodes
+
+    def _forget(self, kept: _Kept) -> None:
+        self._weight -= kept.weight
+        self._complete_since = max(self._complete_since, kept.batch.end_ts or 0)
+        for key in {_parent_key(node.record) for node in kept.nodes or ()}:
+            if key:
+                if rest := deque(n for n in self._children[key] if n.batch is not kept.batch):
+                    self._children[key] = rest
+                else:
+                    del self._children[key]
+
+
+def _parent_key(record: Record) -> _SpanKey | None:
+    if record.parent is None or record.kind in ("link", "retire"):
+        return None
+    return record.parent_process or record.process, record.parent
+
+
+def wide_filter(filter: Filter) -> Filter:
+    """The part of a filter that children have to pass too."""
+    return Filter(ranks=filter.ranks, pids=filter.pids)
+
+
+def follow_trees(feed: Feed, filter: Filter, since_ts: int) -> Iterator[list[Tree] | Gap | str]:
+    """Trees from a feed that was opened with `wide_filter(filter)`. Yields when idle, too."""
+    forest = Forest(filter, since_ts)
+    while True:
+        wait = forest.seconds_to_wait()
+        try:
+            item = feed.take(_SETTLE_SECONDS if wait is None else wait)
+        except Exception as ending:
+            yield forest.release(everything=True)
+            if isinstance(ending, FeedEnded):
+                return
+            raise
+        if isinstance(item, Gap):
+            yield Gap(item.count, False, item.cause)
+        elif isinstance(item, str):
+            yield item
+        elif item is not None and len(item):
+            forest.add(item)
+        yield forest.release()
+
+
+def open_tree_feed(source: Source, filter: Filter, *, from_start: bool) -> Feed:
+    """A feed whose batches hold the matches and their descendants."""
+    rows, trees = open_feed(source, wide_filter(filter), from_start=from_start), Feed()
+
+    def produce() -> None:
+        try:
+            with trees.interrupting(rows.close):
+                rows.wait_ready()
+                trees.mark_ready()
+                for item in follow_trees(rows, filter, 0):
+                    if not isinstance(item, list):
+                        trees.tell(item)
+                        continue
+                    for batch in _as_batches(item):
+                        trees.put(batch, wait=True)
+        finally:
+            rows.close()
+
+    trees.start(produce)
+    return trees
+
+
+def _as_batches(trees: list[Tree]) -> Iterator[Batch]:
+    nodes = [node for tree in trees for _, node in tree.nodes]
+    nodes.sort(key=lambda node: (node.batch.collector, node.record.process, node.record.seq))
+    for _, stream in groupby(nodes, lambda node: (node.batch.collector, node.record.process)):
+        pieces = []
+        for _, pairs in groupby(enumerate(stream), lambda p: (id(p[1].batch), p[1].row - p[0])):
+            run = [node for _, node in pairs]
+            pieces.append(run[0].batch.slice(run[0].row, run[-1].row + 1))
+        yield Batch.concat(pieces)

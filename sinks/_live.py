@@ -1,0 +1,101 @@
+"""The sink that serves `tail`, `top`, `status` and `subscribe`.
+
+Every capture has one, so until a viewer connects it only notes where each process is.
+"""
+
+import os
+import socket
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import trio
+
+from hrrstream.live._access import PathName
+from hrrstream.live._states import Tracker
+from hrrstream.model._batch import Batch
+from hrrstream.sinks._context import SinkContext
+from hrrstream.sinks._live_listeners import Listener, open_listeners
+
+if TYPE_CHECKING:
+    from hrrstream.sinks._live_audience import Audience
+
+_MOST_CONNECTIONS = 256
+
+
+class LiveSink:
+    """Binds at once, so that a bad address is refused before the job starts."""
+
+    def __init__(
+        self,
+        listen: str | Iterable[str] = (),
+        *,
+        token_file: PathName | None = None,
+        tls_cert: PathName | None = None,
+        tls_key: PathName | None = None,
+        insecure: bool = False,
+    ) -> None:
+        private = f"unix:@hrrstream-{os.urandom(12).hex()}"
+        listen = [listen] if isinstance(listen, str) else list(listen)
+        self._listeners = open_listeners(
+            [private, *listen], token_file, tls_cert, tls_key, insecure
+        )
+        self.socket = private
+        self.addresses = [listener.address for listener in self._listeners[1:]]
+        self._tracker = Tracker()
+        self._audience: Audience | None = None
+        self._accepting: list[trio.CancelScope] = []
+
+    async def open(self, context: SinkContext) -> None:
+        assert context.start_task is not None
+        self._context = context
+        for listener in self._listeners:
+            self._accepting.append(trio.CancelScope())
+            context.start_task(partial(self._accept, listener, self._accepting[-1]))
+
+    async def write(self, batch: Batch) -> None:
+        if self._audience is not None:
+            self._audience.publish(batch)
+        self._tracker.update(batch)
+
+    async def close(self) -> None:
+        try:
+            if self._audience is not None:
+                await self._audience.dismiss()
+        finally:
+            for scope, listener in zip(self._accepting, self._listeners, strict=False):
+                scope.cancel()
+                if listener.socket.fileno() >= 0:
+                    trio.lowlevel.notify_closing(listener.socket)
+            self.release()
+
+    def release(self) -> None:
+        """Gives up the addresses, for a sink that was never opened."""
+        for listener in self._listeners:
+            listener.close()
+
+    async def _accept(self, listener: Listener, scope: trio.CancelScope) -> None:
+        # Counted for each listener, so that a crowd on TCP cannot lock out the private socket.
+        connections: set[socket.socket] = set()
+
+        async def serve(audience: "Audience", connection: socket.socket) -> None:
+            try:
+                await audience.serve(listener, connection, len(connections) > _MOST_CONNECTIONS)
+            finally:
+                connections.discard(connection)
+
+        assert self._context.start_task is not None
+        with scope:
+            while True:
+                await trio.lowlevel.wait_readable(listener.socket)
+                try:
+                    connection, _ = listener.socket.accept()
+                except OSError:  # Out of descriptors, or the peer gave up.
+                    await trio.sleep(0.05)
+                    continue
+                if self._audience is None:
+                    from hrrstream.sinks._live_audience import Audience
+
+                    self._audience = Audience(self._context, self._tracker)
+                connections.add(connection)
+                self._context.start_task(partial(serve, self._audience, connection))

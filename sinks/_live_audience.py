@@ -1,0 +1,242 @@
+"""Serves the viewers of one collector."""
+
+import os
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import trio
+
+from hrrstream.live import _protocol as protocol
+from hrrstream.live._feed import TOO_SLOW
+from hrrstream.live._liveness import inspect
+from hrrstream.live._protocol import Follow, Positions
+from hrrstream.live._states import Progress, Tracker
+from hrrstream.model._batch import Batch
+from hrrstream.model._filter import Filter
+from hrrstream.sinks._context import SinkContext
+from hrrstream.sinks._live_channels import Channel, Outbox, Parcel, off_loop, wrap
+from hrrstream.sinks._live_listeners import Listener
+from hrrstream.sinks._live_peer import Peer
+
+_LATENCY_SECONDS = 0.01
+_FRESHEN_SECONDS = 0.05
+_STATUS_SECONDS = 30.0
+_SYNC_SECONDS = 15.0
+_STALL_SECONDS = 0.25
+_FAREWELL_SECONDS = 5.0
+
+
+class Audience:
+    def __init__(self, context: SinkContext, tracker: Tracker) -> None:
+        self._context = context
+        self._tracker = tracker
+        self._welcome = protocol.Welcome(
+            context.collector, context.host, os.fsencode(context.output.absolute())
+        )
+        self._channels: dict[Filter, Channel] = {}
+        self._peers: set[Peer] = set()
+        self._unattended = trio.Event()
+        self._ending = False
+        self._disk_reads = 0
+        # Limiters of our own leave trio's to the file sinks.
+        self._encoding_threads = trio.CapacityLimiter(2)
+        self._reading_threads = trio.CapacityLimiter(2)
+        self._status_threads = trio.CapacityLimiter(2)
+
+    def publish(self, batch: Batch) -> None:
+        """Call this before the tracker sees the batch."""
+        if not (self._channels and len(batch)):
+            return
+        stream = batch.collector, batch.process.process
+        before = self._tracker.progress.get(stream)
+        lost_more = batch.process.lost > (before.process.lost if before else 0)
+        for channel in self._channels.values():
+            channel.put(batch, lost_more)
+
+    async def dismiss(self) -> None:
+        """Gives viewers the rest and the end, for as long as any of them is taking it."""
+        self._ending = True
+        for channel in self._channels.values():
+            channel.end()
+        deadline = trio.current_time() + _FAREWELL_SECONDS
+        before = None
+        while self._peers and trio.current_time() < deadline:
+            if (now := self._activity()) == before and not self._encoding_threads.borrowed_tokens:
+                return
+            before, self._unattended = now, trio.Event()
+            with trio.move_on_after(_STALL_SECONDS):
+                await self._unattended.wait()
+
+    def _activity(self) -> tuple[int, ...]:
+        channels = sum(channel.progress for channel in self._channels.values())
+        return channels, self._disk_reads, sum(peer.bytes_sent for peer in self._peers)
+
+    async def serve(self, listener: Listener, connection: socket.socket, crowded: bool) -> None:
+        peer = None
+        try:
+            peer = Peer(listener, connection)
+            with trio.fail_after(protocol.HANDSHAKE_SECONDS):
+                request = await peer.greet(self._welcome, crowded)
+            if request is not None:
+                with self._attending(peer):
+                    if isinstance(request, Follow):
+                        await self._follow(peer, request)
+                    else:
+                        with trio.move_on_after(_STATUS_SECONDS):
+                            await self._report(peer)
+        except (trio.BrokenResourceError, trio.TooSlowError, OSError):
+            pass  # Only that viewer's loss.
+        except Exception as error:
+            self._context.warn(f"a viewer was cut off after an internal error: {error!r}")
+        finally:
+            (peer or connection).close()
+
+    @contextmanager
+    def _attending(self, peer: Peer) -> Iterator[None]:
+        if not self._peers:
+            self._context.set_latency(_LATENCY_SECONDS)
+        self._peers.add(peer)
+        try:
+            yield
+        finally:
+            self._peers.remove(peer)
+            if not self._peers:
+                self._context.set_latency(None)
+                self._unattended.set()
+
+    async def _report(self, peer: Peer) -> None:
+        await trio.sleep(_FRESHEN_SECONDS)  # Lets rows that were waiting for a fuller batch in.
+        processes = list(self._tracker.progress.values())
+        now = time.time_ns()
+        for start in range(0, len(processes), 128):
+            describe = partial(_describe, processes[start : start + 128], now)
+            await peer.write(await off_loop(describe, self._status_threads))
+        await peer.send(protocol.End())
+
+    async def _follow(self, peer: Peer, request: Follow) -> None:
+        present = dict(self._tracker.positions)
+        outbox = Outbox(present)
+        with self._joined(request.filter, outbox):
+            async with trio.open_nursery() as nursery:
+
+                async def watch() -> None:
+                    await peer.wait_gone()
+                    nursery.cancel_scope.cancel()
+
+                nursery.start_soon(watch)
+                with suppress(trio.BrokenResourceError):
+                    await self._send_events(peer, request, outbox, present)
+                nursery.cancel_scope.cancel()
+
+    @contextmanager
+    def _joined(self, filter: Filter, outbox: Outbox) -> Iterator[None]:
+        if self._ending:
+            outbox.end()
+            yield
+            return
+        if (channel := self._channels.get(filter)) is None:
+            channel = self._channels[filter] = Channel(filter, self._encoding_threads)
+            assert self._context.start_task is not None
+            self._context.start_task(lambda: self._run_channel(filter, channel))
+        channel.outboxes.add(outbox)
+        try:
+            yield
+        finally:
+            channel.outboxes.remove(outbox)
+            if not channel.outboxes:
+                channel.abandon()
+                if self._channels.get(filter) is channel:
+                    del self._channels[filter]
+
+    async def _run_channel(self, filter: Filter, channel: Channel) -> None:
+        try:
+            await channel.run()
+        except Exception as error:
+            # A filter is a viewer's input, and must not be able to stop the sink.
+            if self._channels.get(filter) is channel:
+                del self._channels[filter]
+            for outbox in channel.outboxes:
+                outbox.failure = f"the filter cannot be applied ({error})"
+
+    async def _send_events(
+        self, peer: Peer, request: Follow, outbox: Outbox, present: Positions
+    ) -> None:
+        await peer.send(protocol.Joined(protocol.list_positions(present)))
+        if request.positions is None:
+            positions = dict(present)
+        else:
+            positions = protocol.index_positions(request.positions)
+            await self._send_stored(peer, request.filter, positions, outbox)
+        while True:
+            await outbox.wait()
+            if outbox.missed_to and request.lossless:
+                await self._send_stored(peer, request.filter, positions, outbox)
+            elif outbox.missed_to:
+                exact = not outbox.missed_unfiltered or request.filter == Filter()
+                listed = protocol.list_positions(outbox.missed_to)
+                missed = protocol.Missed(outbox.missed, exact, TOO_SLOW, listed)
+                outbox.forget_missed()
+                if missed.count:
+                    await peer.send(missed)
+            elif parcel := outbox.take():
+                positions[parcel.stream] = parcel.next_seq
+                await peer.write(parcel.data or b"")
+            else:
+                ending = protocol.Refused(outbox.failure) if outbox.failure else protocol.End()
+                return await peer.send(ending)
+
+    async def _send_stored(
+        self, peer: Peer, filter: Filter, positions: Positions, outbox: Outbox
+    ) -> None:
+        """Brings `positions` up to the present from the files; the outbox goes on from there."""
+        present = dict(self._tracker.positions)
+        # A viewer that read the files itself may be ahead of this sink.
+        outbox.restart({**positions, **{s: max(n, positions.get(s, 0)) for s, n in present.items()}})
+        behind = {stream: seq for stream, seq in present.items() if positions.get(stream, 0) < seq}
+        if not behind:
+            return
+        if self._context.sync is not None and not self._ending:
+            with trio.move_on_after(_SYNC_SECONDS):
+                await self._context.sync()
+        messages = self._stored_messages(filter, positions, behind)
+        read: Callable[[], bytes | None] = partial(next, messages, None)
+        while (data := await off_loop(read, self._reading_threads)) is not None:
+            self._disk_reads += 1
+            await peer.write(data)
+
+    def _stored_messages(
+        self, filter: Filter, positions: Positions, until: Positions
+    ) -> Iterator[bytes]:
+        from hrrstream.live._stored import NOT_STORED, Past
+
+        past = Past(self._context.output, filter, positions, until=until)
+        for batch in past:
+            parcel: Parcel | None = wrap(batch, None if filter == Filter() else filter, stored=True)
+            yield (parcel and parcel.data) or b""
+        if past.absent:
+            listed = protocol.list_positions(until)
+            yield protocol.pack(protocol.Missed(past.absent, filter == Filter(), NOT_STORED, listed))
+
+
+def _describe(processes: list[Progress], now: int) -> bytes:
+    messages = []
+    for progress in processes:
+        spans, process = progress.open, progress.process
+        state: protocol.Liveness = "dead"
+        rss_bytes, as_of_ts = None, process.end_ts or progress.last_row_ts or now
+        if not progress.final:
+            seen, rss_bytes = inspect(process)
+            # The collector knows better than /proc: the pid may be in another namespace.
+            state, as_of_ts = "stopped" if seen == "stopped" else "alive", now
+        message = protocol.State(
+            state,
+            as_of_ts,
+            progress.last_event_ts,
+            rss_bytes or progress.rss_bytes,
+            list(progress.counters.copy().values()),
+        )
+        messages.append(protocol.pack(message, spans.encode()))
+    return b"".join(messages)
