@@ -194,7 +194,9 @@ class Audience:
         """Brings `positions` up to the present from the files; the outbox goes on from there."""
         present = dict(self._tracker.positions)
         # A viewer that read the files itself may be ahead of this sink.
-        outbox.restart({**positions, **{s: max(n, positions.get(s, 0)) for s, n in present.items()}})
+        outbox.restart(
+            {**positions, **{s: max(n, positions.get(s, 0)) for s, n in present.items()}}
+        )
         behind = {stream: seq for stream, seq in present.items() if positions.get(stream, 0) < seq}
         if not behind:
             return
@@ -218,7 +220,9 @@ class Audience:
             yield (parcel and parcel.data) or b""
         if past.absent:
             listed = protocol.list_positions(until)
-            yield protocol.pack(protocol.Missed(past.absent, filter == Filter(), NOT_STORED, listed))
+            yield protocol.pack(
+                protocol.Missed(past.absent, filter == Filter(), NOT_STORED, listed)
+            )
 
 
 def _describe(processes: list[Progress], now: int) -> bytes:

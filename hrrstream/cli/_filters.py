@@ -30,14 +30,27 @@ def add_filter_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_process_arguments(parser: argparse.ArgumentParser) -> None:
+    """Only the options that select whole processes."""
+    for flag, metavar, purpose in _LISTS:
+        if flag in ("--rank", "--pid"):
+            parser.add_argument(flag, action="append", default=[], metavar=metavar, help=purpose)
+
+
+def processes_from(arguments: argparse.Namespace) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The ranks and the pids."""
+    return _numbers("--rank", arguments.rank), _numbers("--pid", arguments.pid)
+
+
 def filter_from(arguments: argparse.Namespace) -> Filter:
     slower_than = arguments.slower_than
     categories = (word.strip() for text in arguments.category for word in text.split(","))
+    ranks, pids = processes_from(arguments)
     return Filter(
         names=tuple(map(_valid_text, arguments.name)),
         categories=tuple(map(_valid_text, filter(None, categories))),
-        ranks=_numbers("--rank", arguments.rank),
-        pids=_numbers("--pid", arguments.pid),
+        ranks=ranks,
+        pids=pids,
         externals=tuple(map(_valid_text, arguments.external)),
         slower_than_ns=None if slower_than is None else parse_duration(slower_than),
     )

@@ -1,0 +1,282 @@
+"""Who is where: groups the ranks that are in the same place, and finds the odd ones out."""
+
+import re
+import signal
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from hrrstream.analysis._caveats import missing_ranks, name_ranks
+from hrrstream.live._states import ProcessState
+from hrrstream.model._structs import Process, Record
+from hrrstream.model._text import format_duration
+
+if TYPE_CHECKING:
+    from hrrstream.store._capture import Capture
+
+_COLLECTIVE = re.compile(
+    r"all_?(reduce|gather|to_?all)|reduce_?scatter|barrier|broadcast|bcast", re.IGNORECASE
+)
+_STUCK_NS = 10**9
+"""Ranks that are apart for less than this are just running."""
+_MOST_GROUPS_NAMED = 8
+_MOST_PIDS_NAMED = 6
+_MOST_FIELDS_NAMED = 4
+
+
+class Group(msgspec.Struct):
+    """Ranks, or processes where there are no ranks, in the same state and place."""
+
+    members: list[ProcessState]
+    stacks: list[list[Record]]
+    odd: bool = False
+
+
+class Status(msgspec.Struct):
+    states: list[ProcessState]
+    """Ranks in order, then the other processes."""
+    headlines: list[str]
+    """Sentences. Users' text in them is not escaped."""
+    groups: list[Group]
+
+
+def stored_status(capture: "Capture") -> Status:
+    from hrrstream.live._stored import stored_states
+
+    return assess(stored_states(capture))
+
+
+def assess(states: Iterable[ProcessState]) -> Status:
+    ordered = sorted(states, key=_order)
+    launches = _launches(ordered)
+    headlines, all_groups = [], []
+    for (job, step, attempt, _), members in launches.items():
+        groups = _group(members)
+        _mark_odd(groups)
+        parts = {"job": job, "step": step, "attempt": attempt} if len(launches) > 1 else {}
+        which = ", ".join(f"{key} {value}" for key, value in parts.items() if value is not None)
+        headlines.append(f"{which}: {_headline(groups)}" if which else _headline(groups))
+        if odd := [member for group in groups if group.odd for member in group.members]:
+            headlines.append(f"odd one{'s' * (len(odd) > 1)} out: {_locate(odd)}")
+        all_groups += groups
+    if not launches:
+        notable = [state for state in ordered if state.open or _failed(state.process)]
+        if all_groups := _group(notable):
+            headlines.append(_headline(all_groups))
+    headlines += missing_ranks([state.process for state in ordered])
+    return Status(ordered, headlines, all_groups)
+
+
+def _order(state: ProcessState) -> tuple[object, ...]:
+    process = state.process
+    rank = process.rank is None, process.attempt or 0, process.rank or 0
+    return *rank, process.host, process.start_ts or 0, process.pid
+
+
+_Launch = tuple[str | None, str | None, int | None, int | None]
+
+
+def _launches(states: list[ProcessState]) -> dict[_Launch, list[ProcessState]]:
+    """The one process that stands for each rank. Its wrappers and workers inherit its number."""
+    by_pid = {(state.process.host, state.process.pid): state.process for state in states}
+    ranks: dict[_Launch, dict[int, list[ProcessState]]] = defaultdict(lambda: defaultdict(list))
+    outer: set[_Launch] = set()
+    for state in states:
+        process = state.process
+        if process.rank is not None:
+            ranks[_launch(process)][process.rank].append(state)
+            parent = by_pid.get((process.host, process.parent_pid or 0))
+            if parent and parent.rank is not None and _launch(parent) != _launch(process):
+                outer.add(_launch(parent))  # As torchrun is a rank to the srun that started it.
+    inner = {launch: found for launch, found in ranks.items() if launch not in outer} or ranks
+    return {launch: [_chief(same) for same in found.values()] for launch, found in inner.items()}
+
+
+def _launch(process: Process) -> _Launch:
+    return process.job, process.step, process.attempt, process.world_size
+
+
+def _chief(states: list[ProcessState]) -> ProcessState:
+    def precedence(state: ProcessState) -> tuple[bool, bool, int]:
+        done = state.state == "dead" and not state.open and not _failed(state.process)
+        return state.last_event_ts is None, done, state.process.start_ts or 0
+
+    return min(states, key=precedence)
+
+
+def _failed(process: Process) -> bool:
+    return bool(process.signal or process.exit_code)
+
+
+def stacks(state: ProcessState) -> dict[int | str, list[Record]]:
+    """Open spans by track, or else by thread: the main thread first, and outermost first."""
+    found: dict[int | str, list[Record]] = {state.process.pid: []}
+    for span in state.open:
+        found.setdefault(span.track or span.tid, []).append(span)
+    return {owner: spans for owner, spans in found.items() if spans}
+
+
+def place(state: ProcessState) -> list[Record]:
+    """The stack that says where a process is."""
+    first, *others = list(stacks(state).values()) or [[]]
+    # A backward pass waits in its collectives on a thread of its own.
+    waiting = (s for s in others if s[-1].ts > first[-1].ts and _is_collective(s[-1]))
+    return next(waiting, first)
+
+
+def _is_collective(span: Record) -> bool:
+    return span.category != "python" and bool(_COLLECTIVE.search(span.name))
+
+
+def fate(state: ProcessState) -> str:
+    """How a process is, or how it ended."""
+    process = state.process
+    if state.state != "dead":
+        return "state unknown" if state.state == "unknown" else state.state
+    if process.oom_killed:
+        return "killed by the OOM killer"
+    if process.signal:
+        try:
+            return f"killed by {signal.Signals(process.signal).name}"
+        except ValueError:
+            return f"killed by signal {process.signal}"
+    if process.exit_code is not None:
+        return f"exited with status {process.exit_code}"
+    return "ended" if process.complete else "dead"
+
+
+def _group(members: list[ProcessState]) -> list[Group]:
+    """Largest first."""
+    found: dict[Hashable, Group] = {}
+    for state in members:
+        stack = place(state)
+        key = fate(state), tuple(span.name for span in stack)
+        if (group := found.get(key)) is None:
+            group = found[key] = Group([], [])
+        group.members.append(state)
+        group.stacks.append(stack)
+    groups = [part for group in found.values() for part in _split_by_fields(group)]
+    return sorted(groups, key=lambda group: (-len(group.members), not _waits(group)))
+
+
+def _split_by_fields(group: Group) -> list[Group]:
+    """Sets apart the few whose field differs from everyone else's, as by being a step behind."""
+    count = len(group.members)
+    if count < 3 or not group.stacks[0]:
+        return [group]
+    fields = [stack[-1].args or {} for stack in group.stacks]
+    for key in {**fields[0], **fields[-1]}:
+        values = [repr(some.get(key)) for some in fields]
+        [(usual, times)] = Counter(values).most_common(1)
+        if count > times >= 2 * count / 3:
+            parts = Group([], []), Group([], [])
+            for value, member, stack in zip(values, group.members, group.stacks, strict=True):
+                parts[value != usual].members.append(member)
+                parts[value != usual].stacks.append(stack)
+            return list(parts)
+    return [group]
+
+
+def _waits(group: Group) -> bool:
+    return bool(group.stacks[0]) and _is_collective(group.stacks[0][-1])
+
+
+def _ages(group: Group) -> list[int]:
+    """How long each member has been in its place, or without an event."""
+    return [
+        state.as_of_ts - (stack[-1].ts if stack else state.last_event_ts or state.as_of_ts)
+        for state, stack in zip(group.members, group.stacks, strict=True)
+    ]
+
+
+def _mark_odd(groups: list[Group]) -> None:
+    most, *others = groups
+    if not others:
+        return
+    apart = sum(len(group.members) for group in others)
+    if len(most.members) > apart or (_waits(most) and not any(map(_waits, others))):
+        for group in others:
+            running = most.members[0].state == group.members[0].state == "alive"
+            group.odd = not running or max(min(_ages(most)), min(_ages(group))) >= _STUCK_NS
+
+
+def _headline(groups: list[Group]) -> str:
+    named = groups[:_MOST_GROUPS_NAMED]
+    sentence = "; ".join(_clause(group, named) for group in named)
+    if rest := [member for group in groups[len(named) :] for member in group.members]:
+        sentence += f"; {_who(rest)} in {len(groups) - len(named):,} other places"
+    return sentence
+
+
+def _clause(group: Group, groups: list[Group]) -> str:
+    state, stack = group.members[0], group.stacks[0]
+    who, ages = _who(group.members), _ages(group)
+    shortest, longest = min(ages), max(ages)
+    age = format_duration(shortest)
+    if longest > 2 * shortest + _STUCK_NS:
+        age += f" to {format_duration(longest)}"
+    if not stack:
+        if state.state in ("dead", "unknown"):
+            return f"{who} {fate(state)}"
+        quiet = f", quiet for {age}" if shortest >= _STUCK_NS else ""
+        return f"{who} {'stopped ' * (state.state == 'stopped')}in no span{quiet}"
+    shared = _shared_fields([stack[-1].args or {} for stack in group.stacks])
+    where = _distinct_name(stack, [other.stacks[0] for other in groups])
+    where += f" ({format_fields(shared, _MOST_FIELDS_NAMED)})" if shared else ""
+    if state.state == "stopped":
+        return f"{who} stopped in {where} for {age}"
+    if state.state != "alive":
+        return f"{who} {fate(state)}, last in {where} for {age}"
+    return f"{who} {'last seen ' * state.stored}in {where} for {age}"
+
+
+def _distinct_name(stack: list[Record], others: list[list[Record]]) -> str:
+    """The innermost name, with as many outer ones as tell it from the other places."""
+    names = [span.name for span in stack]
+    rivals = [theirs for other in others if (theirs := [span.name for span in other]) != names]
+    depth = 1
+    while depth < len(names) and any(rival[-depth:] == names[-depth:] for rival in rivals):
+        depth += 1
+    shown = names[-depth:]
+    return " > ".join(shown if depth <= 3 else [shown[0], "...", shown[-1]])
+
+
+def _shared_fields(fields: list[dict[str, Any]]) -> dict[str, Any]:
+    first, *rest = fields
+    return {k: v for k, v in first.items() if all(k in other and other[k] == v for other in rest)}
+
+
+def _who(members: Sequence[ProcessState]) -> str:
+    if ranks := [state.process.rank for state in members if state.process.rank is not None]:
+        return name_ranks(ranks)
+    pids = ", ".join(str(state.process.pid) for state in members[:_MOST_PIDS_NAMED])
+    more = len(members) - _MOST_PIDS_NAMED
+    return f"pid{'s' * (len(members) > 1)} {pids}" + (f" and {more:,} more" if more > 0 else "")
+
+
+def _locate(members: list[ProcessState]) -> str:
+    if len(members) > 1:
+        hosts = {state.process.host for state in members}
+        return _who(members) + (f" (all on {hosts.pop()})" if len(hosts) == 1 else "")
+    return f"{_who(members)} (pid {members[0].process.pid} on {members[0].process.host})"
+
+
+def format_fields(fields: dict[str, Any], most: int = 32, width: int = 80) -> str:
+    """`step=17 path="a b"`, shortened for reading; JSON output has the whole."""
+    words = []
+    for key, value in fields.items():
+        if len(words) == most:
+            words.append("...")
+            break
+        if type(value) is int:
+            text = str(value)
+        elif type(value) is float:
+            text = f"{value:.10g}"
+        elif type(value) is str and value and " " not in value:
+            text = value
+        else:
+            text = msgspec.json.encode(value, enc_hook=repr).decode()
+        words.append(f"{key}={text if len(text) <= width else text[: width - 3] + '...'}")
+    return " ".join(words)
