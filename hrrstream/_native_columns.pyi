@@ -1,4 +1,100 @@
 """Types of the column half of `hrrstream._native`."""
 
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+MAX_DECODED_BYTES: int
+HISTOGRAM_BITS: int
+
+# The earliest start, the latest end, and whether some span has no end.
+_Extent: TypeAlias = tuple[int, int, bool]
+# Category and name, then the fields of `Stats`.
+_StatsRow: TypeAlias = tuple[str, str, int, int, int, int | None, int | None, float, dict[int, int]]
+
+class DamagedContent(ValueError): ...
+
 class Table:
+    """One process's rows as typed columns. It never changes; methods give new tables."""
+
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def first_seq(self) -> int: ...
+    @property
+    def next_seq(self) -> int: ...
     def __len__(self) -> int: ...
+    def extent(self) -> _Extent: ...
+    def latest_end(self, ignored_category: str, /) -> int | None: ...
+    def unended_spans(self) -> Table: ...
+    def names(self) -> list[str]: ...
+    def stats(self) -> list[_StatsRow]: ...
+    def slice(self, start: int, stop: int, /) -> Table: ...
+    def from_seq(self, seq: int, /) -> Table: ...
+    def select(
+        self,
+        names: list[str] | None,
+        categories: list[str] | None,
+        externals: list[str] | None,
+        slower_than: int | None,
+        start_ts: int | None,
+        end_ts: int | None,
+    ) -> Table: ...
+    def latest_counters(self) -> Table: ...
+    def shift_time(self, offset: int, drift: float, origin: int, /) -> Table: ...
+    def unnumbered(self) -> Table:
+        """The same rows with a seq of -1."""
+
+class JsonLines:
+    def __init__(self, table: Table, process: int, pid: int, rank: int | None) -> None: ...
+    def read(self, enough: int, /) -> bytes:
+        """Whole lines, up to the one that reaches `enough` bytes. Empty at the end."""
+
+class RowBuilder:
+    def add(
+        self,
+        kind: str,
+        category: str,
+        name: str,
+        ts: int,
+        *,
+        dur: int | None = None,
+        tid: int = 0,
+        track: str | None = None,
+        id: int | None = None,
+        parent: int | None = None,
+        parent_process: int | None = None,
+        external: str | None = None,
+        value: float | None = None,
+        args: dict[str, Any] | None = None,
+    ) -> None:
+        """Add a row, or raise ValueError and add nothing. An id or parent of 0 is null.
+
+        Field values that are not JSON's types, tuples or bytes are stored as their `str`.
+        """
+
+    def __len__(self) -> int: ...
+    @property
+    def nbytes(self) -> int: ...
+    def take_table(self, first_seq: int, /) -> Table: ...
+
+def empty_table(first_seq: int, /) -> Table: ...
+def concat_tables(tables: list[Table], /) -> Table: ...
+def write_content(
+    description: bytes, rows: Table, open_spans: Table, thorough: bool, /
+) -> tuple[bytes, bytes, _Extent]:
+    """A frame's main and noise streams, uncompressed. ValueError if they are too large."""
+
+def read_content(main: bytes, noise: bytes, declared_rows: int, /) -> tuple[bytes, Table, Table]:
+    """The description, rows and open spans. Raises DamagedContent."""
+
+def allow_vector_instructions(allowed: bool, /) -> bool:
+    """Lets tests run the portable code. Returns whether vector instructions are now in use."""
+
+def export_schema() -> object: ...
+def export_array(table: Table, process: int, pid: int, rank: int | None) -> object:
+    """ValueError if a column would hold over 2 GiB of text."""
+
+def export_stream(schema: object, arrays: Iterator[object], /) -> object: ...
+def piece_ends(table: Table, max_bytes: int, /) -> list[int]: ...
+def import_array(schema: object, array: object, /) -> Table:
+    """Reads two capsules. ValueError if they do not hold an events table."""

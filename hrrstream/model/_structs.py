@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+from hrrstream.model._text import valid_text
+
 
 class Record(msgspec.Struct, gc=False):
     """One row of the events table, with `args` as a dict."""
@@ -50,3 +52,15 @@ class Process(msgspec.Struct, frozen=True, kw_only=True):
     lost: int = 0
     oom_killed: bool = False
     """True only on evidence, such as the cgroup's count of OOM kills rising as it died."""
+
+
+def with_valid_text(process: Process) -> Process:
+    """`process` as UTF-8 can hold it, though its command or names came from `os.fsdecode`."""
+    return msgspec.structs.replace(
+        process,
+        host=valid_text(process.host),
+        job=process.job and valid_text(process.job),
+        step=process.step and valid_text(process.step),
+        command=[valid_text(word) for word in process.command],
+        threads={tid: valid_text(name) for tid, name in process.threads.items()},
+    )

@@ -59,3 +59,8 @@ def _three_digits(number: float) -> str:
 def printable(text: str) -> str:
     """`text` with everything that could steer a terminal written as an escape."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def valid_text(text: str) -> str:
+    """`text` with its lone surrogates, which UTF-8 cannot hold, written as escapes."""
+    return text.encode(errors="backslashreplace").decode()

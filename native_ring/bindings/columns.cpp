@@ -1,3 +1,159 @@
-#include "bindings/module.hpp"
+// Table, and what turns it into frames, JSON and statistics.
+#include "bindings/columns.hpp"
 
-void hrrs::bind_columns(nanobind::module_&) {}
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/module.hpp"
+#include "columns/frame.hpp"
+#include "columns/json_rows.hpp"
+#include "columns/select.hpp"
+#include "columns/stats.hpp"
+
+namespace hrrs {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using Shared = std::shared_ptr<Table>;
+
+nb::bytes to_bytes(std::string_view view) { return nb::bytes(view.data(), view.size()); }
+std::string_view to_view(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+// Binds a function that makes one table from another.
+template <typename... Arguments>
+auto derived(Table (*make)(const Table&, Arguments...)) {
+  return [make](const Table& table, Arguments... arguments) {
+    return over_rows(table.rows(),
+                     [&] { return std::make_shared<Table>(make(table, arguments...)); });
+  };
+}
+
+using Texts = std::optional<std::vector<std::string>>;
+using Time = std::optional<int64_t>;
+
+Table select_by(const Table& table, const Texts& names, const Texts& categories,
+                const Texts& externals, Time slower_than, Time start_ts, Time end_ts) {
+  return select(table, {names, categories, externals, slower_than, start_ts, end_ts});
+}
+
+Table unnumbered(const Table& table) {
+  Table copy = table;
+  copy.set_seq(std::vector<int64_t>(table.rows(), -1));
+  return copy;
+}
+
+Shared concat_tables(const std::vector<Shared>& tables) {
+  std::vector<const Table*> pointers;
+  size_t rows = 0;
+  for (const Shared& table : tables) {
+    pointers.push_back(table.get());
+    rows += table->rows();
+  }
+  return over_rows(rows, [&] { return std::make_shared<Table>(concat(pointers)); });
+}
+
+nb::tuple extent_tuple(const Extent& extent) {
+  return nb::make_tuple(extent.start_ts, extent.end_ts, extent.unended);
+}
+
+nb::list stats_rows(const Table& table) {
+  nb::list rows;
+  for (const NameStats& each : over_rows(table.rows(), [&] { return stats_by_name(table); })) {
+    nb::dict histogram;
+    for (const auto& [least, count] : each.histogram) histogram[nb::int_(least)] = count;
+    const nb::object total =
+        nb::int_(uint64_t(each.total >> 64)) << nb::int_(64) | nb::int_(uint64_t(each.total));
+    const auto if_timed = [&](int64_t dur) { return each.timed ? Time(dur) : std::nullopt; };
+    rows.append(nb::make_tuple(each.category, each.name, each.count, each.timed, total,
+                               if_timed(each.min), if_timed(each.max), each.squared_deviations,
+                               histogram));
+  }
+  return rows;
+}
+
+nb::tuple write_content(const nb::bytes& description, const Table& rows, const Table& open_spans,
+                        bool thorough) {
+  // Kept between frames, since fresh memory would cost more in page faults than the encoding does.
+  thread_local ContentWriter writer;
+  const std::string_view described = to_view(description);
+  const Extent covered = over_rows(rows.rows() + open_spans.rows(), [&] {
+    writer.reset();
+    writer.set_thorough(thorough);
+    write_frame(writer, described, rows, open_spans);
+    return extent(rows);
+  });
+  const nb::bytes main = to_bytes(writer.main.view()), noise = to_bytes(writer.noise.view());
+  writer.reset();
+  return nb::make_tuple(main, noise, extent_tuple(covered));
+}
+
+nb::tuple read_content(const nb::bytes& main, const nb::bytes& noise, size_t declared_rows) {
+  const std::string_view main_view = to_view(main), noise_view = to_view(noise);
+  Frame frame = over_rows(declared_rows, [&] { return read_frame(main_view, noise_view); });
+  return nb::make_tuple(to_bytes(frame.description), std::make_shared<Table>(std::move(frame.rows)),
+                        std::make_shared<Table>(std::move(frame.open_spans)));
+}
+
+struct Lines {
+  JsonLines lines;
+  size_t rows;
+};
+
+}  // namespace
+
+void bind_columns(nb::module_& module) {
+  nb::exception<Damaged>(module, "DamagedContent", PyExc_ValueError);
+  module.attr("MAX_DECODED_BYTES") = kMaxDecodedBytes;
+  module.attr("HISTOGRAM_BITS") = kHistogramBits;
+
+  nb::class_<Table>(module, "Table")
+      .def("__len__", &Table::rows)
+      .def_prop_ro("nbytes", &Table::bytes)
+      .def_ro("first_seq", &Table::first_seq)
+      .def_prop_ro("next_seq", &Table::next_seq)
+      .def("extent",
+           [](const Table& table) {
+             return extent_tuple(over_rows(table.rows(), [&] { return extent(table); }));
+           })
+      .def("latest_end",
+           [](const Table& table, std::string_view ignored_category) {
+             return over_rows(table.rows(), [&] { return latest_end(table, ignored_category); });
+           })
+      .def("unended_spans", derived(unended_spans))
+      .def("names", distinct_names)
+      .def("stats", stats_rows)
+      .def("slice", derived(slice))
+      .def("from_seq", derived(from_seq))
+      .def("select", derived(select_by), "names"_a.none(), "categories"_a.none(),
+           "externals"_a.none(), "slower_than"_a.none(), "start_ts"_a.none(), "end_ts"_a.none())
+      .def("latest_counters", derived(latest_counters))
+      .def("shift_time", derived(shift_time))
+      .def("unnumbered", derived(unnumbered));
+
+  nb::class_<Lines>(module, "JsonLines")
+      .def(
+          "__init__",
+          [](Lines* self, Shared table, int64_t process, int64_t pid, std::optional<int64_t> rank) {
+            new (self) Lines{JsonLines(table, {process, pid, rank}), table->rows()};
+          },
+          "table"_a, "process"_a, "pid"_a, "rank"_a.none())
+      .def("read", [](Lines& self, size_t enough) {
+        if (self.lines.done()) return to_bytes("");
+        return to_bytes(over_rows(self.rows, [&] { return self.lines.read(enough); }).view());
+      });
+
+  module.def("empty_table", [](int64_t first_seq) {
+    auto table = std::make_shared<Table>();
+    table->first_seq = first_seq;
+    return table;
+  });
+  module.def("concat_tables", concat_tables);
+  module.def("write_content", write_content);
+  module.def("read_content", read_content);
+  module.def("allow_vector_instructions", allow_vector_instructions);
+  bind_arrow(module);
+  bind_row_builder(module);
+}
+
+}  // namespace hrrs

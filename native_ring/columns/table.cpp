@@ -1,5 +1,6 @@
 #include "columns/table.hpp"
 
+#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
@@ -23,6 +24,24 @@ uint32_t append(Pool& pool, std::string_view bytes) {
 }
 
 }  // namespace
+
+std::optional<Kind> kind_named(std::string_view name) {
+  for (size_t kind = 0; kind < kKindNames.size(); ++kind) {
+    if (kKindNames[kind] == name) return Kind(kind);
+  }
+  return std::nullopt;
+}
+
+bool Table::has_kind(Kind kind) const {
+  return std::ranges::find(shapes, kind, &Shape::kind) != shapes.end();
+}
+
+void Table::set_seq(std::vector<int64_t> values) {
+  if (!values.empty()) first_seq = values.front();
+  const auto gap = [](uint64_t before, uint64_t after) { return after != before + 1; };
+  if (std::ranges::adjacent_find(values, gap) == values.end()) values = std::vector<int64_t>();
+  seq = std::move(values);
+}
 
 size_t Table::bytes() const {
   size_t total = held(strings.bytes, strings.ends, packed.bytes, packed.ends, shapes, fields, shape,

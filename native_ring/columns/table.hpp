@@ -1,7 +1,9 @@
 // One process's rows as typed columns: what a Batch holds and an archive frame encodes.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,6 +13,12 @@
 namespace hrrs {
 
 enum class Kind : uint8_t { span, mark, counter, link, retire, loss };
+
+inline constexpr std::array<std::string_view, 6> kKindNames = {"span", "mark",   "counter",
+                                                               "link", "retire", "loss"};
+
+std::optional<Kind> kind_named(std::string_view name);
+inline bool has_value(Kind kind) { return kind == Kind::counter || kind == Kind::loss; }
 
 // How a field column's words are read: as an int64, a double's bits, an index into
 // Table::strings, or an index into Table::packed.
@@ -76,6 +84,29 @@ struct Table {
 
   size_t rows() const { return shape.size(); }
   size_t bytes() const;  // memory held
+
+  // False only if no row is of this kind.
+  bool has_kind(Kind kind) const;
+  const Shape& shape_of(size_t row) const { return shapes[shape[row]]; }
+  int64_t seq_of(size_t row) const { return seq.empty() ? first_seq + int64_t(row) : seq[row]; }
+  int64_t next_seq() const { return rows() ? seq_of(rows() - 1) + 1 : first_seq; }
+  // Gives the rows these seq values, dropping the column if they count up.
+  void set_seq(std::vector<int64_t> values);
+  // ts + dur, or ts for a row without one. It stops at INT64_MAX.
+  int64_t end_of(size_t row) const {
+    const int64_t stored = dur_plus_one.at(row);
+    int64_t end;
+    return __builtin_add_overflow(ts[row], stored ? stored - 1 : 0, &end) ? INT64_MAX : end;
+  }
+  bool unended(size_t row) const {
+    return !dur_plus_one.at(row) && shape_of(row).kind == Kind::span;
+  }
+};
+
+// The columns that are the same in all of a process's rows, and so are kept outside its tables.
+struct Origin {
+  int64_t process, pid;
+  std::optional<int64_t> rank;
 };
 
 // Interns what a table's rows refer to. The caller appends the rows to `table` itself.

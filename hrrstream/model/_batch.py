@@ -1,0 +1,267 @@
+"""The unit that sinks, readers and viewers work with."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from hrrstream import _native
+from hrrstream.model._errors import Error, UsageError
+from hrrstream.model._filter import Filter
+from hrrstream.model._frame import Bytes, Description, decode_frame, encode_frame
+from hrrstream.model._stats import Stats
+from hrrstream.model._structs import Process, Record
+
+_NO_ROWS = _native.empty_table(0)
+# Records are made from this much JSON at a time, so iterating takes little memory.
+_RECORD_CHUNK_BYTES = 2**20
+_PIECE_BYTES = 2**26
+
+
+@functools.cache
+def _record_decoder() -> msgspec.json.Decoder[Record]:
+    # Not strict, so that a `value` of "NaN" or "Infinity" becomes that float again.
+    return msgspec.json.Decoder(Record, strict=False)
+
+
+class Batch:
+    """Some rows of one process, in order, held as columns. It may have none.
+
+    Iterate over it for Records, or give it to any Arrow library. Treat it as immutable: sinks and
+    threads share it, and its methods return new batches.
+    """
+
+    def __init__(
+        self,
+        table: _native.Table,
+        process: Process,
+        collector: str,
+        sequence: int,
+        *,
+        open_table: _native.Table | None = None,
+        blobs: Mapping[str, bytes] | None = None,
+        final: bool = False,
+    ) -> None:
+        self.process = process
+        """The process's row of the processes table, as of this batch."""
+        self.collector = collector
+        self.sequence = sequence
+        """Counts a collector's batches of one process."""
+        self.blobs = dict(blobs or {})
+        """New payloads, by digest."""
+        self.final = final
+        """Whether this is the process's last batch."""
+        self._table = table
+        self._open_table = _NO_ROWS if open_table is None else open_table
+        self._frames: dict[int, bytes] = {}
+        self._open_spans: list[Record] | None = None
+        self._extent: tuple[int, int, bool] | None = None
+
+    @classmethod
+    def empty(
+        cls,
+        process: Process,
+        collector: str,
+        sequence: int,
+        *,
+        first_seq: int = 0,
+        final: bool = False,
+    ) -> Batch:
+        return cls(_native.empty_table(first_seq), process, collector, sequence, final=final)
+
+    @classmethod
+    def concat(cls, batches: Iterable[Batch]) -> Batch:
+        """The rows and blobs of batches of one process, with the last one's state."""
+        parts = list(batches)
+        if len({batch.process.process for batch in parts}) != 1:
+            raise UsageError("concat needs one or more batches, all of the same process")
+        if len(parts) == 1:
+            return parts[0]
+        table = _native.concat_tables([batch._table for batch in parts])
+        blobs = {digest: data for batch in parts for digest, data in batch.blobs.items()}
+        return parts[-1].replace(table=table, blobs=blobs)
+
+    @classmethod
+    def decode(cls, frame: Bytes) -> Batch:
+        """The inverse of `encode`. Raises an Error if the frame is damaged or too new."""
+        header, description, table, open_table = decode_frame(frame)
+        identity = (description.process, description.collector, description.sequence)
+        return cls(table, *identity, open_table=open_table, final=header.final)
+
+    def encode(self, level: int = 1) -> bytes:
+        """The archive's frame, which holds all of the batch but its blobs.
+
+        `level` is zstd's, up to 22. Levels above 1 are smaller and much slower to write.
+        """
+        if level not in self._frames:
+            description = Description(self.process, self.collector, self.sequence)
+            frame = encode_frame(description, self._table, self._open_table, self.final, level)
+            self._frames[level] = frame
+        return self._frames[level]
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __iter__(self) -> Iterator[Record]:
+        lines = self._lines()
+        while chunk := lines.read(_RECORD_CHUNK_BYTES):
+            yield from _record_decoder().decode_lines(chunk)
+
+    def __repr__(self) -> str:
+        return f"<Batch {self.sequence} of pid {self.process.pid}: {len(self):,} rows>"
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
+        process = self.process
+        try:
+            array = _native.export_array(self._table, process.process, process.pid, process.rank)
+        except ValueError as error:
+            raise Error(f"{error}; convert each piece of batch.split()") from None
+        return _native.export_schema(), array
+
+    def __arrow_c_schema__(self) -> object:
+        return _native.export_schema()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return _native.export_stream(self, self.split())
+
+    def jsonl(self) -> bytes:
+        """A line of JSON for each row, with `args` as an object."""
+        return self._lines().read(2**63)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that its columns and blobs take."""
+        return self._table.nbytes + self._open_table.nbytes + sum(map(len, self.blobs.values()))
+
+    @property
+    def first_seq(self) -> int:
+        return self._table.first_seq
+
+    @property
+    def next_seq(self) -> int:
+        """One more than the last row's seq; `first_seq` if there are no rows."""
+        return self._table.next_seq
+
+    @property
+    def start_ts(self) -> int | None:
+        """When the earliest row starts."""
+        return self._time_range()[0]
+
+    @property
+    def end_ts(self) -> int | None:
+        """When the latest row ends."""
+        return self._time_range()[1]
+
+    @property
+    def last_event_ts(self) -> int | None:
+        """`end_ts` without the rows of category `process`, which are sampled from outside."""
+        return self._table.latest_end("process")
+
+    @property
+    def open_spans(self) -> list[Record]:
+        """The spans that were open after these rows, oldest first. Their seq is -1."""
+        if self._open_spans is None:
+            self._open_spans = list(self.open_batch())
+        return self._open_spans
+
+    def open_batch(self) -> Batch:
+        """The open spans, as the rows of a batch."""
+        return Batch(self._open_table.unnumbered(), self.process, self.collector, self.sequence)
+
+    def unfinished(self) -> Batch:
+        """The rows that are spans which never ended."""
+        return self.replace(table=self._table.unended_spans())
+
+    def latest_counters(self) -> list[Record]:
+        """The newest reading of each counter, told apart by category, name and track."""
+        return list(self.replace(table=self._table.latest_counters()))
+
+    def stats(self) -> dict[tuple[str, str], Stats]:
+        """Statistics of the spans, marks and counters, by category and name."""
+        return {row[:2]: Stats(*row[2:]) for row in self._table.stats()}
+
+    def replace(self, **changes: Any) -> Batch:
+        """A batch with other values for some of the constructor's arguments."""
+        arguments: dict[str, Any] = {
+            "table": self._table,
+            "process": self.process,
+            "collector": self.collector,
+            "sequence": self.sequence,
+            "open_table": self._open_table,
+            "blobs": self.blobs,
+            "final": self.final,
+        }
+        return Batch(**(arguments | changes))
+
+    def slice(self, start: int, stop: int | None = None) -> Batch:
+        """The rows `[start:stop]`. All else stays as it is, `final` included."""
+        start, stop, _ = slice(start, stop).indices(len(self))
+        if stop - start == len(self):
+            return self
+        return self.replace(table=self._table.slice(start, stop))
+
+    def from_seq(self, seq: int) -> Batch:
+        """The rows whose seq is this or more."""
+        if seq <= self.first_seq:
+            return self
+        return self.replace(table=self._table.from_seq(min(seq, self.next_seq)))
+
+    def split(self, max_bytes: int = _PIECE_BYTES) -> Iterator[Batch]:
+        """Pieces whose text, written out row by row, takes at most `max_bytes`, or is one row's.
+
+        A batch stores a long name once, so a small one can be huge as Arrow or JSON. Only the
+        first piece has the blobs, and only the last can be final.
+        """
+        start = 0
+        for stop in _native.piece_ends(self._table, max_bytes):
+            piece = self.slice(start, stop)
+            if piece is not self:
+                blobs = None if start else self.blobs
+                piece = piece.replace(blobs=blobs, final=self.final and stop == len(self))
+            yield piece
+            start = stop
+
+    def filter(self, wanted: Filter | None) -> Batch:
+        """The rows and open spans that match. Rows keep their seq."""
+        if not wanted:
+            return self
+        if not wanted.admits(self.process):
+            return self.replace(table=_native.empty_table(self.next_seq), open_table=None)
+        table = wanted.select(self._table)
+        open_table = wanted.select(self._open_table, still_open=True)
+        if table is self._table and open_table is self._open_table:
+            return self
+        return self.replace(table=table, open_table=open_table)
+
+    def shift_time(self, offset_ns: int, drift: float = 0.0, origin_ns: int = 0) -> Batch:
+        """Each time t, the process's too, moved by `offset_ns + drift * (t - origin_ns)`."""
+        if not -1 < drift < 1:
+            raise UsageError(f"a drift of {drift} is no clock's; give a fraction such as 2e-6")
+
+        def moved(ts: int | None) -> int | None:
+            return (
+                None if ts is None else ts + offset_ns + int(((ts - origin_ns) * drift + 0.5) // 1)
+            )
+
+        process = self.process
+        return self.replace(
+            table=self._table.shift_time(offset_ns, drift, origin_ns),
+            open_table=self._open_table.shift_time(offset_ns, drift, origin_ns),
+            process=msgspec.structs.replace(
+                process, start_ts=moved(process.start_ts), end_ts=moved(process.end_ts)
+            ),
+        )
+
+    def _lines(self) -> _native.JsonLines:
+        process = self.process
+        return _native.JsonLines(self._table, process.process, process.pid, process.rank)
+
+    def _time_range(self) -> tuple[int, int] | tuple[None, None]:
+        if not len(self):
+            return None, None
+        if self._extent is None:
+            self._extent = self._table.extent()
+        return self._extent[:2]

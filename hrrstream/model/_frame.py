@@ -1,0 +1,199 @@
+"""A batch as bytes: a header, then its columns in zstd frames. See docs/frame-format.md."""
+
+import struct
+import threading
+import zlib
+from typing import Any, TypeAlias
+
+import msgspec
+import zstandard
+
+from hrrstream import _native
+from hrrstream.model._errors import Error
+from hrrstream.model._structs import Process, with_valid_text
+
+Bytes: TypeAlias = bytes | bytearray | memoryview
+
+MAJOR, MINOR = 1, 0
+MAX_ROWS = 2**22
+MAX_FRAME_SIZE = _native.MAX_DECODED_BYTES + 2**24
+"""The most content, and what zstd may add to content that does not compress."""
+COMPACT_LEVEL = 15
+"""The level for data that is written once, in no hurry, and kept."""
+
+_FIELDS = struct.Struct("<12sBBHIIIIqqqq")
+_CHECKSUM_SIZE = 4
+HEADER_SIZE = _FIELDS.size + _CHECKSUM_SIZE
+# To zstd the header is a skippable frame, which starts with one of 16 magic numbers and a length.
+MAGIC = struct.pack("<II4s", 0x184D2A5B, HEADER_SIZE - 8, b"HRRZ")
+_FINAL, _UNENDED = 1, 2
+
+
+class DamagedFrame(Error):
+    """Bytes that are not a whole, intact frame."""
+
+
+class NewerFormat(Error):
+    """Data in a later major version of a format than this release reads."""
+
+
+class FrameHeader(msgspec.Struct, frozen=True):
+    """What can be known of a frame without decompressing it."""
+
+    size: int
+    """Of the whole frame, this header included."""
+    main_size: int
+    rows: int
+    open_spans: int
+    first_seq: int
+    next_seq: int
+    start_ts: int | None
+    end_ts: int | None
+    final: bool
+    unended: bool
+    """Some row is a span that never ended, and so reaches past `end_ts`."""
+
+    def overlaps(self, start_ts: int | None, end_ts: int | None) -> bool:
+        """Whether a Filter with this window could keep any of the rows."""
+        if self.start_ts is None or self.end_ts is None:
+            return False
+        return (end_ts is None or self.start_ts <= end_ts) and (
+            start_ts is None or self.end_ts >= start_ts or self.unended
+        )
+
+
+class Description(msgspec.Struct, array_like=True):
+    """Whose rows a frame holds."""
+
+    process: Process
+    collector: str
+    sequence: int
+
+
+class _Codecs(threading.local):
+    """zstd's contexts are costly to make, and serve one thread at a time."""
+
+    def __init__(self) -> None:
+        self.fast = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_codecs = _Codecs()
+_description_decoder = msgspec.msgpack.Decoder(Description)
+_DEFAULT_PROCESS = Process(process=-1, host="", pid=-1)
+
+
+def read_header(buffer: Bytes) -> FrameHeader:
+    """The header at the start of `buffer`. Raises DamagedFrame or NewerFormat."""
+    if len(buffer) < HEADER_SIZE:
+        raise DamagedFrame("the frame is cut short inside its header")
+    header = bytes(buffer[:HEADER_SIZE])
+    magic, major, minor, flags, *numbers = _FIELDS.unpack_from(header)
+    size, main_size, rows, open_spans, first_seq, next_seq, start_ts, end_ts = numbers
+    if magic != MAGIC:
+        raise DamagedFrame("no frame starts here")
+    if header != _with_checksum(header[: _FIELDS.size]):
+        raise DamagedFrame("the frame's header fails its checksum")
+    if major > MAJOR:
+        raise NewerFormat(
+            f"the frame has format version {major}.{minor}, and this hrrstream reads "
+            f"version {MAJOR}.{MINOR}; upgrade hrrstream"
+        )
+    if not HEADER_SIZE + main_size <= size <= MAX_FRAME_SIZE or max(rows, open_spans) > MAX_ROWS:
+        raise DamagedFrame("the frame declares more data than a frame may hold")
+    if not rows:
+        start_ts = end_ts = None
+    return FrameHeader(
+        size=size,
+        main_size=main_size,
+        rows=rows,
+        open_spans=open_spans,
+        first_seq=first_seq,
+        next_seq=next_seq,
+        start_ts=start_ts,
+        end_ts=end_ts,
+        final=bool(flags & _FINAL),
+        unended=bool(flags & _UNENDED),
+    )
+
+
+def encode_frame(
+    description: Description,
+    rows: _native.Table,
+    open_spans: _native.Table,
+    final: bool,
+    level: int,
+) -> bytes:
+    if max(len(rows), len(open_spans)) > MAX_ROWS:
+        raise Error(f"a frame cannot hold more than {MAX_ROWS:,} rows; slice the batch")
+    try:
+        main, noise, extent = _native.write_content(_pack(description), rows, open_spans, level > 1)
+    except ValueError as error:
+        raise Error(f"{error}; slice the batch") from None
+    compressor = _codecs.fast
+    if level != 1:
+        compressor = zstandard.ZstdCompressor(level=level, write_checksum=True)
+    main = compressor.compress(main)
+    noise = noise and compressor.compress(noise)
+    start_ts, end_ts, unended = extent
+    flags = _FINAL * final | _UNENDED * unended
+    sizes = (HEADER_SIZE + len(main) + len(noise), len(main), len(rows), len(open_spans))
+    ranges = (rows.first_seq, rows.next_seq, start_ts, end_ts)
+    header = _with_checksum(_FIELDS.pack(MAGIC, MAJOR, MINOR, flags, *sizes, *ranges))
+    return b"".join((header, main, noise))
+
+
+def decode_frame(frame: Bytes) -> tuple[FrameHeader, Description, _native.Table, _native.Table]:
+    """The header, description, rows and open spans of exactly one frame."""
+    header = read_header(frame)
+    if len(frame) != header.size:
+        raise DamagedFrame(f"the frame has {len(frame):,} bytes, but declares {header.size:,}")
+    main_end = HEADER_SIZE + header.main_size
+    try:
+        with memoryview(frame) as view:
+            main = _decompress(view[HEADER_SIZE:main_end], _native.MAX_DECODED_BYTES)
+            noise = _decompress(view[main_end:], _native.MAX_DECODED_BYTES - len(main))
+        packed, rows, open_spans = _native.read_content(main, noise, header.rows)
+        description = _description_decoder.decode(packed)
+    except (zstandard.ZstdError, ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise DamagedFrame(f"the frame is damaged: {error}") from None
+    # There are fewer rows than declared when those of unknown kinds were skipped.
+    if len(rows) > header.rows or len(open_spans) > header.open_spans:
+        raise DamagedFrame("the frame holds more rows than it declares")
+    process = description.process
+    if not all(-(2**63) <= n < 2**63 for n in (process.process, process.pid, process.rank or 0)):
+        raise DamagedFrame("the frame's process has a number that is out of range")
+    return header, description, rows, open_spans
+
+
+def _with_checksum(fields: bytes) -> bytes:
+    return fields + zlib.crc32(fields).to_bytes(_CHECKSUM_SIZE, "little")
+
+
+def _decompress(part: memoryview, limit: int) -> bytes:
+    with part:
+        if not part:
+            return b""
+        parameters = zstandard.get_frame_parameters(part)
+        # zstandard allocates the declared size whatever limit it is given.
+        if parameters.content_size > limit:
+            raise ValueError("it declares more data than a frame may hold")
+        if not parameters.has_checksum:
+            raise ValueError("it has no checksum")
+        return _codecs.decompressor.decompress(part, allow_extra_data=False)
+
+
+def _pack(description: Description) -> bytes:
+    def packed(process: Process) -> bytes:
+        # Leaving out defaults matters to frames of a few rows, as a live viewer gets.
+        given: dict[str, Any] = {
+            name: value
+            for name, value in msgspec.structs.asdict(process).items()
+            if name in ("process", "host", "pid") or value != getattr(_DEFAULT_PROCESS, name)
+        }
+        return msgspec.msgpack.encode((given, description.collector, description.sequence))
+
+    try:
+        return packed(description.process)
+    except UnicodeEncodeError:
+        return packed(with_valid_text(description.process))

@@ -1,0 +1,26 @@
+// What the files that bind the column half share.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string_view.h>
+
+#include "columns/table.hpp"
+
+namespace hrrs {
+
+void bind_arrow(nanobind::module_& module);
+void bind_row_builder(nanobind::module_& module);
+
+// Runs `work` without the GIL if it covers many rows. For a few, taking the GIL back from a busy
+// thread would cost far more than the work.
+template <typename Work>
+auto over_rows(size_t rows, Work work) {
+  constexpr size_t kManyRows = 256;
+  if (rows < kManyRows) return work();
+  nanobind::gil_scoped_release unlocked;
+  return work();
+}
+
+}  // namespace hrrs

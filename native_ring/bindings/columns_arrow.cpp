@@ -1,0 +1,131 @@
+// The capsules of Arrow's PyCapsule interface.
+#include <nanobind/stl/vector.h>
+
+#include <cerrno>
+#include <string>
+#include <utility>
+
+#include "bindings/columns.hpp"
+#include "columns/arrow.hpp"
+
+namespace hrrs {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+template <typename Node>
+constexpr const char* kCapsuleName = std::is_same_v<Node, ArrowSchema>  ? "arrow_schema"
+                                     : std::is_same_v<Node, ArrowArray> ? "arrow_array"
+                                                                        : "arrow_array_stream";
+
+template <typename Node, typename Fill>
+nb::capsule make_capsule(Fill fill) {
+  nb::capsule capsule(new Node{}, kCapsuleName<Node>, [](void* pointer) noexcept {
+    const std::unique_ptr<Node> node(static_cast<Node*>(pointer));
+    if (node->release) node->release(node.get());
+  });
+  fill(*static_cast<Node*>(capsule.data()));
+  return capsule;
+}
+
+template <typename Node>
+Node& inside(nb::handle capsule) {
+  auto* node = static_cast<Node*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName<Node>));
+  if (!node) throw nb::python_error();
+  if (!node->release) throw nb::value_error("this Arrow capsule has been used already");
+  return *node;
+}
+
+// A stream whose arrays come from a Python iterator. Consumers call it from any thread.
+struct Stream {
+  nb::object schema, arrays;
+  std::string error = {};
+
+  template <typename Step>
+  static int guarded(ArrowArrayStream* stream, Step step) noexcept {
+    if (!nb::is_alive()) return EIO;
+    nb::gil_scoped_acquire locked;
+    Stream& self = *static_cast<Stream*>(stream->private_data);
+    try {
+      step(self);
+      return 0;
+    } catch (const nb::python_error& error) {
+      self.error = describe(error);
+    } catch (const std::exception& error) {
+      self.error = error.what();
+    }
+    return EIO;
+  }
+
+  // The exception's type and message, without the traceback that `what` adds.
+  static std::string describe(const nb::python_error& error) {
+    const char* type = Py_TYPE(error.value().ptr())->tp_name;
+    const nb::object text = nb::steal(PyUnicode_FromFormat("%s: %S", type, error.value().ptr()));
+    const nb::object bytes =
+        nb::steal(text ? PyUnicode_AsEncodedString(text.ptr(), "utf-8", "replace") : nullptr);
+    PyErr_Clear();
+    return bytes ? PyBytes_AsString(bytes.ptr()) : type;
+  }
+
+  static int get_schema(ArrowArrayStream* stream, ArrowSchema* out) {
+    return guarded(stream, [out](Stream& self) {
+      const nb::object capsule = self.schema.attr("__arrow_c_schema__")();
+      *out = std::exchange(inside<ArrowSchema>(capsule), {});
+    });
+  }
+
+  static int get_next(ArrowArrayStream* stream, ArrowArray* out) {
+    *out = {};
+    return guarded(stream, [out](Stream& self) {
+      const nb::object array = nb::steal(PyIter_Next(self.arrays.ptr()));
+      if (PyErr_Occurred()) throw nb::python_error();
+      if (!array) return;
+      const nb::object capsule = array.attr("__arrow_c_array__")()[1];
+      *out = std::exchange(inside<ArrowArray>(capsule), {});
+    });
+  }
+
+  static const char* get_last_error(ArrowArrayStream* stream) {
+    return static_cast<Stream*>(stream->private_data)->error.c_str();
+  }
+
+  static void release(ArrowArrayStream* stream) {
+    stream->release = nullptr;
+    if (!nb::is_alive()) return;  // Its objects went with the interpreter.
+    nb::gil_scoped_acquire locked;
+    const nb::error_scope keep_pending_exception;
+    delete static_cast<Stream*>(stream->private_data);
+  }
+};
+
+}  // namespace
+
+void bind_arrow(nb::module_& module) {
+  module.def("export_schema", [] { return make_capsule<ArrowSchema>(export_schema); });
+  module.def(
+      "export_array",
+      [](std::shared_ptr<Table> table, int64_t process, int64_t pid, std::optional<int64_t> rank) {
+        return make_capsule<ArrowArray>([&](ArrowArray& out) {
+          over_rows(table->rows(), [&] { export_array(table, {process, pid, rank}, out); });
+        });
+      },
+      "table"_a, "process"_a, "pid"_a, "rank"_a.none());
+  module.def("export_stream", [](nb::object schema, nb::iterator arrays) {
+    return make_capsule<ArrowArrayStream>([&](ArrowArrayStream& out) {
+      out = {Stream::get_schema, Stream::get_next, Stream::get_last_error, Stream::release,
+             new Stream{schema, arrays}};
+    });
+  });
+  module.def("piece_ends", [](const Table& table, size_t max_bytes) {
+    return over_rows(table.rows(), [&] { return piece_ends(table, max_bytes); });
+  });
+  module.def("import_array", [](nb::handle schema_capsule, nb::handle array_capsule) {
+    const auto& schema = inside<ArrowSchema>(schema_capsule);
+    const auto& array = inside<ArrowArray>(array_capsule);
+    return over_rows(size_t(array.length),
+                     [&] { return std::make_shared<Table>(import_array(schema, array)); });
+  });
+}
+
+}  // namespace hrrs

@@ -1,0 +1,94 @@
+#include <algorithm>
+#include <array>
+
+#include "columns/column_codec.hpp"
+
+namespace hrrs {
+
+void ContentReader::spend(uint64_t count, size_t bytes_each) {
+  require(count <= budget_ / bytes_each, "it declares more data than a frame may hold");
+  budget_ -= count * bytes_each;
+}
+
+std::string_view ContentReader::bytes(uint64_t count) {
+  require(count <= rest_.size(), "a section ends too soon");
+  const std::string_view taken = rest_.substr(0, count);
+  rest_.remove_prefix(count);
+  return taken;
+}
+
+uint64_t ContentReader::number() {
+  uint64_t value = 0;
+  for (int shift = 0;; shift += 7) {
+    const uint8_t byte = bytes(1).front();
+    require(shift < 63 || byte <= 1, "a number is too long");
+    value |= uint64_t(byte & 0x7F) << shift;
+    if (byte < 0x80) return value;
+  }
+}
+
+Plane ContentReader::plane(size_t count) {
+  const auto at = [](const char* start) {
+    return Plane{reinterpret_cast<const uint8_t*>(start), 0};
+  };
+  const uint64_t home = number();
+  if (home == uint64_t(PlaneHome::constant)) return {nullptr, uint8_t(bytes(1).front())};
+  if (home == uint64_t(PlaneHome::main)) return at(bytes(count).data());
+  require(home == uint64_t(PlaneHome::noise), "a plane is of no known kind");
+  const uint64_t start = number();
+  require(start <= noise_.size() && count <= noise_.size() - start, "a plane lies outside it");
+  return at(noise_.data() + start);
+}
+
+// An encoding may wrap only those listed before it, which bounds the recursion.
+void ContentReader::read_into(std::span<int64_t> values, Encoding highest) {
+  if (values.empty()) return;
+  const uint64_t code = number();
+  require(code <= uint64_t(highest), "a column has no known encoding");
+  const auto encoding = Encoding(code);
+  if (encoding == Encoding::masked) {
+    const Plane mask = plane(values.size());
+    const auto present = [&](size_t at) {
+      return (mask.bytes ? mask.bytes[at] : mask.constant) != 0;
+    };
+    size_t count = 0;
+    for (size_t at = 0; at < values.size(); ++at) count += present(at);
+    read_into(values.first(count), Encoding::scaled);
+    for (size_t at = values.size(); at--;) values[at] = present(at) ? values[--count] : 0;
+  } else if (encoding == Encoding::scaled) {
+    const uint64_t least = signed_number(), unit = number();
+    read_into(values, Encoding::listed);
+    for (int64_t& value : values) value = int64_t(least + unit * value);
+  } else if (encoding == Encoding::listed) {
+    uint64_t sum = 0;
+    for (int64_t& value : values) value = int64_t(sum += signed_number());
+  } else {
+    const uint64_t base = signed_number();
+    if (encoding != Encoding::offset) {
+      values.front() = signed_number();
+      values = values.subspan(1);
+    }
+    std::array<Plane, sizeof(int64_t)> planes;
+    const uint64_t width = number();
+    require(width <= planes.size(), "a column has too many planes");
+    for (size_t p = 0; p < width; ++p) planes[p] = plane(values.size());
+    join_planes(std::span(planes).first(width), Transform(encoding), base, values);
+  }
+}
+
+std::vector<int64_t> ContentReader::column(uint64_t count) {
+  spend(count, sizeof(int64_t));
+  std::vector<int64_t> values(count);
+  read_into(values, Encoding::masked);
+  return values;
+}
+
+std::vector<uint32_t> ContentReader::index_column(uint64_t count) {
+  const std::vector<int64_t> values = column(count);
+  uint64_t all_bits = 0;
+  for (const uint64_t value : values) all_bits |= value;
+  require(all_bits <= UINT32_MAX, "an index is out of range");
+  return {values.begin(), values.end()};
+}
+
+}  // namespace hrrs

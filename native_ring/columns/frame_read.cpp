@@ -1,0 +1,202 @@
+#include <algorithm>
+
+#include "columns/frame.hpp"
+#include "columns/select.hpp"
+#include "columns/utf8.hpp"
+
+namespace hrrs {
+namespace {
+
+// What a later version's kinds and field types are read as, until they are dropped.
+constexpr auto kUnknownKind = Kind(kKindNames.size());
+constexpr auto kUnknownType = FieldType(uint8_t(FieldType::packed) + 1);
+
+Pool read_pool(ContentReader& in) {
+  Pool pool;
+  uint64_t total = 0;
+  for (const uint32_t length : in.index_column(in.number())) {
+    total += length;
+    in.spend(length, 1);
+    pool.ends.push_back(uint32_t(total));
+  }
+  pool.bytes = in.bytes(total);
+  return pool;
+}
+
+std::vector<Shape> read_shapes(ContentReader& in) {
+  const uint64_t count = in.number();
+  in.spend(count, kShapeCost);
+  const auto kinds = in.index_column(count), categories = in.index_column(count),
+             names = in.index_column(count), lengths = in.index_column(count);
+  uint64_t total = 0;
+  for (const uint32_t length : lengths) total += length;
+  const auto fields = in.index_column(total);
+  std::vector<Shape> shapes;
+  shapes.reserve(count);
+  auto next = fields.begin();
+  for (size_t i = 0; i < count; next += lengths[i++]) {
+    const auto kind = Kind(std::min(kinds[i], uint32_t(kUnknownKind)));
+    shapes.push_back({kind, categories[i], names[i], {next, next + lengths[i]}});
+  }
+  return shapes;
+}
+
+std::vector<FieldColumn> read_fields(ContentReader& in) {
+  const uint64_t count = in.number();
+  in.spend(count, kFieldCost);
+  const auto keys = in.index_column(count), types = in.index_column(count),
+             lengths = in.index_column(count);
+  std::vector<FieldColumn> fields;
+  fields.reserve(count);
+  for (size_t i = 0; i < count; ++i) {
+    const auto type = FieldType(std::min(types[i], uint32_t(kUnknownType)));
+    fields.push_back({keys[i], type, in.column(lengths[i])});
+  }
+  return fields;
+}
+
+void read_section(Table& table, uint64_t tag, ContentReader in, uint64_t rows) {
+  const auto length = [&] {
+    const uint64_t count = in.number();
+    require(count <= rows, "a column is longer than its table");
+    return count;
+  };
+  using enum TableSection;
+  // clang-format off
+  switch (TableSection(std::min<uint64_t>(tag, INT32_MAX))) {
+    case strings: table.strings = read_pool(in); break;
+    case packed: table.packed = read_pool(in); break;
+    case fields: table.fields = read_fields(in); break;
+    case shapes: table.shapes = read_shapes(in); break;
+    case shape: table.shape = in.index_column(rows); break;
+    case ts: table.ts = in.column(rows); break;
+    case tid: table.tid = in.column(rows); break;
+    case dur: table.dur_plus_one.values = in.column(length()); break;
+    case id: table.id.values = in.column(length()); break;
+    case parent: table.parent.values = in.column(length()); break;
+    case parent_process: table.parent_process.values = in.column(length()); break;
+    case track: table.track.values = in.index_column(length()); break;
+    case external: table.external.values = in.index_column(length()); break;
+    case value: table.value.values = in.column(length()); break;
+    case seq: table.seq = in.column(rows); break;
+  }
+  // clang-format on
+}
+
+template <typename T>
+void check_below(const std::vector<T>& values, uint64_t limit, const char* otherwise) {
+  std::make_unsigned_t<T> largest = 0;
+  for (const std::make_unsigned_t<T> value : values) largest = std::max(largest, value);
+  require(values.empty() || largest < limit, otherwise);
+}
+
+void check_strings(const Table& table) {
+  constexpr auto kMissing = "a row refers to text that is not there";
+  const size_t count = table.strings.size();
+  for (size_t i = 0; i < count; ++i) require(is_utf8(table.strings.at(i)), "its text is not UTF-8");
+  check_below(table.track.values, count, kMissing);
+  check_below(table.external.values, count, kMissing);
+  for (const Shape& shape : table.shapes) {
+    require(shape.category < count && shape.name < count, kMissing);
+  }
+  for (const FieldColumn& field : table.fields) {
+    require(field.key < count, kMissing);
+    if (field.type == FieldType::text) check_below(field.values, count, kMissing);
+    if (field.type == FieldType::packed) check_below(field.values, table.packed.size(), kMissing);
+  }
+}
+
+// Walking the rows must use up each field column exactly, and give no row a key twice.
+void check_fields(const Table& table) {
+  check_below(table.shape, table.shapes.size(), "a row has no shape");
+  std::vector<uint32_t> uses(table.shapes.size());
+  for (const uint32_t shape : table.shape) ++uses[shape];
+
+  std::unordered_map<std::string_view, const Shape*> last_user_by_key;
+  std::vector<const Shape**> last_user(table.strings.size());
+  std::vector<uint64_t> needed(table.fields.size());
+  for (size_t i = 0; i < table.shapes.size(); ++i) {
+    const Shape& shape = table.shapes[i];
+    check_below(shape.fields, table.fields.size(), "a row has a field that is not there");
+    for (const uint32_t field : shape.fields) {
+      needed[field] += uses[i];
+      const uint32_t key = table.fields[field].key;
+      if (!last_user[key]) last_user[key] = &last_user_by_key[table.strings.at(key)];
+      require(std::exchange(*last_user[key], &shape) != &shape, "a row has a key twice");
+    }
+  }
+  for (size_t i = 0; i < table.fields.size(); ++i) {
+    require(needed[i] == table.fields[i].values.size(), "a field has the wrong number of values");
+  }
+}
+
+void check_numbers(const Table& table) {
+  constexpr auto kBadSeq = "a seq is out of range";
+  check_below(table.dur_plus_one.values, uint64_t{1} << 63, "a duration is negative");
+  if (table.seq.empty()) {
+    require(table.first_seq <= INT64_MAX - int64_t(table.rows()), kBadSeq);
+  } else {
+    require(table.seq.front() == table.first_seq && value_range(table.seq).max < INT64_MAX,
+            kBadSeq);
+  }
+}
+
+Table without_unknowns(Table table) {
+  const auto unknown_field = [&](uint32_t field) {
+    return table.fields[field].type == kUnknownType;
+  };
+  bool unknown_kinds = false;
+  for (Shape& shape : table.shapes) {
+    std::erase_if(shape.fields, unknown_field);
+    unknown_kinds |= shape.kind == kUnknownKind;
+  }
+  for (FieldColumn& field : table.fields) {
+    if (field.type == kUnknownType) field = {field.key, FieldType::integer, {}};
+  }
+  if (!unknown_kinds) return table;
+  std::vector<uint32_t> known;
+  for (uint32_t row = 0; row < table.rows(); ++row) {
+    if (table.shape_of(row).kind != kUnknownKind) known.push_back(row);
+  }
+  return take(table, known);
+}
+
+Table read_table(ContentReader in) {
+  Table table;
+  const uint64_t rows = in.number();
+  table.first_seq = in.signed_number();
+  while (!in.done()) {
+    const uint64_t tag = in.number();
+    read_section(table, tag, in.section(), rows);
+  }
+  require(table.rows() == rows && table.ts.size() == rows && table.tid.size() == rows,
+          "a column is missing");
+  check_strings(table);
+  check_fields(table);
+  check_numbers(table);
+  return without_unknowns(std::move(table));
+}
+
+}  // namespace
+
+Frame read_frame(std::string_view main, std::string_view noise, size_t budget) {
+  ContentReader in(main, noise, budget);
+  Frame frame;
+  bool has_rows = false;
+  while (!in.done()) {
+    const uint64_t tag = in.number();
+    ContentReader section = in.section();
+    if (tag == uint64_t(FrameSection::description)) {
+      frame.description = section.remainder();
+    } else if (tag == uint64_t(FrameSection::rows)) {
+      frame.rows = read_table(section);
+      has_rows = true;
+    } else if (tag == uint64_t(FrameSection::open_spans)) {
+      frame.open_spans = read_table(section);
+    }
+  }
+  require(has_rows, "its rows are missing");
+  return frame;
+}
+
+}  // namespace hrrs

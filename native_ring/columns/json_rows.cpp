@@ -1,0 +1,113 @@
+#include "columns/json_rows.hpp"
+
+#include <bit>
+
+#include "columns/json_text.hpp"
+#include "columns/msgpack.hpp"
+
+namespace hrrs {
+
+void JsonPool::render(size_t index) {
+  const size_t start = text_.size();
+  if (index) {
+    render_(text_, pool_.at(index));
+  } else {
+    text_.put("null");
+  }
+  places_[index] = {start, text_.size() - start};
+}
+
+JsonArgs::JsonArgs(const Table& table)
+    : strings_(table.strings, put_json), packed_(table.packed, msgpack::to_json) {
+  cursors_.reserve(table.fields.size());
+  for (const FieldColumn& field : table.fields) {
+    cursors_.push_back({field.values.data(), field.type, field.key});
+  }
+}
+
+void JsonArgs::put(Buffer& out, const Shape& shape) {
+  if (shape.fields.empty()) return;
+  char separator = '{';
+  for (const uint32_t field : shape.fields) {
+    Cursor& cursor = cursors_[field];
+    const int64_t word = *cursor.next++;
+    out.put(std::exchange(separator, ','));
+    out.put(cursor.key ? strings_.at(cursor.key) : R"("")");
+    out.put(':');
+    switch (cursor.type) {
+      case FieldType::integer:
+        put_json(out, word);
+        break;
+      case FieldType::real:
+        put_json(out, std::bit_cast<double>(word));
+        break;
+      case FieldType::text:
+        out.put(strings_.at(word));
+        break;
+      case FieldType::packed:
+        out.put(packed_.at(word));
+        break;
+    }
+  }
+  out.put('}');
+}
+
+size_t JsonArgs::measure(const Shape& shape) {
+  size_t bytes = 1;
+  for (const uint32_t field : shape.fields) {
+    Cursor& cursor = cursors_[field];
+    const int64_t word = *cursor.next++;
+    bytes += 2 + strings_.at(cursor.key).size();
+    bytes += cursor.type == FieldType::text     ? strings_.at(word).size()
+             : cursor.type == FieldType::packed ? packed_.at(word).size()
+                                                : kMaxNumberText;
+  }
+  return bytes;
+}
+
+JsonLines::JsonLines(std::shared_ptr<const Table> table, const Origin& origin)
+    : table_(std::move(table)), origin_(origin), args_(*table_) {}
+
+Buffer JsonLines::read(size_t enough) {
+  constexpr size_t kUsualLine = 300;
+  Buffer out;
+  out.reserve(std::min(enough, (table_->rows() - next_row_) * kUsualLine) + kUsualLine);
+  while (next_row_ < table_->rows() && out.size() < enough) put_row(out, next_row_++);
+  return out;
+}
+
+[[gnu::flatten]] void JsonLines::put_row(Buffer& out, size_t row) {
+  const Table& table = *table_;
+  const Shape& shape = table.shape_of(row);
+  const auto number = [&out](std::string_view key, auto value, bool present = true) {
+    out.put(key);
+    present ? put_json(out, value) : out.put("null");
+  };
+  const auto unless_zero = [&](std::string_view key, int64_t value) { number(key, value, value); };
+  const auto text = [&](std::string_view key, uint32_t string, std::string_view if_null) {
+    out.put(key);
+    out.put(string ? args_.quoted(string) : if_null);
+  };
+  number(R"({"ts":)", table.ts[row]);
+  number(R"(,"dur":)", table.dur_plus_one.at(row) - 1, table.dur_plus_one.at(row));
+  out.put(R"(,"kind":")");
+  out.put(kKindNames[size_t(shape.kind)]);
+  text(R"(","category":)", shape.category, R"("")");
+  text(R"(,"name":)", shape.name, R"("")");
+  number(R"(,"process":)", origin_.process);
+  number(R"(,"seq":)", table.seq_of(row));
+  number(R"(,"pid":)", origin_.pid);
+  number(R"(,"tid":)", table.tid[row]);
+  number(R"(,"rank":)", origin_.rank.value_or(0), origin_.rank.has_value());
+  text(R"(,"track":)", table.track.at(row), "null");
+  unless_zero(R"(,"id":)", table.id.at(row));
+  unless_zero(R"(,"parent":)", table.parent.at(row));
+  unless_zero(R"(,"parent_process":)", table.parent_process.at(row));
+  text(R"(,"external":)", table.external.at(row), "null");
+  number(R"(,"value":)", std::bit_cast<double>(table.value.at(row)), has_value(shape.kind));
+  out.put(R"(,"args":)");
+  shape.fields.empty() ? out.put("null") : args_.put(out, shape);
+  out.put("}\n");
+}
+
+}  // namespace hrrs

@@ -1,0 +1,128 @@
+#include "columns/planes.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+namespace hrrs {
+namespace {
+
+// Words handled at a time, so that all passes but the first stay in the nearest cache.
+constexpr size_t kChunk = 512;
+
+#if defined(__x86_64__)
+// Relaxed throughout: either setting gives the same results.
+std::atomic<bool> vectors_allowed{true};
+
+bool use_avx2() {
+  return vectors_allowed.load(std::memory_order_relaxed) && __builtin_cpu_supports("avx2");
+}
+
+template <typename Loop>
+[[gnu::target("avx2"), gnu::flatten]] auto with_avx2(Loop loop) {
+  return loop();
+}
+#endif
+
+// Each loop is written once and compiled twice, so both paths give the same bytes.
+template <typename Loop>
+auto vectorized(Loop loop) {
+#if defined(__x86_64__)
+  if (use_avx2()) return with_avx2(loop);
+#endif
+  return loop();
+}
+
+template <typename Item>
+Range range_of(size_t count, Item item) {
+  return vectorized([=] {
+    // Several independent minima, since a 64-bit comparison takes cycles to finish.
+    constexpr size_t kLanes = 32;
+    int64_t lows[kLanes], highs[kLanes];
+    std::ranges::fill(lows, INT64_MAX);
+    std::ranges::fill(highs, INT64_MIN);
+    const auto include = [&](size_t lane, int64_t value) {
+      lows[lane] = value < lows[lane] ? value : lows[lane];
+      highs[lane] = value > highs[lane] ? value : highs[lane];
+    };
+    size_t at = 0;
+    for (; at + kLanes <= count; at += kLanes) {
+      for (size_t lane = 0; lane < kLanes; ++lane) include(lane, item(at + lane));
+    }
+    for (; at < count; ++at) include(0, item(at));
+    return Range{std::ranges::min(lows), std::ranges::max(highs)};
+  });
+}
+
+}  // namespace
+
+Range value_range(std::span<const int64_t> values) {
+  return range_of(values.size(), [x = values.data()](size_t i) { return x[i]; });
+}
+
+Range step_range(std::span<const int64_t> values) {
+  return range_of(values.size() - 1,
+                  [x = values.data()](size_t i) { return int64_t(uint64_t(x[i + 1]) - x[i]); });
+}
+
+void split_planes(std::span<const int64_t> values, Transform transform, uint64_t base, int width,
+                  uint8_t* planes) {
+  vectorized([=] {
+    uint64_t words[kChunk];
+    for (size_t start = 0; start < values.size(); start += kChunk) {
+      const size_t count = std::min(kChunk, values.size() - start);
+      const int64_t* x = values.data() + start;
+      if (transform == Transform::offset) {
+        for (size_t i = 0; i < count; ++i) words[i] = x[i] - base;
+      } else if (const int64_t* before = x - 1; transform == Transform::rising) {
+        for (size_t i = 0; i < count; ++i) words[i] = x[i] - base - before[i];
+      } else {
+        for (size_t i = 0; i < count; ++i) words[i] = zigzag(x[i] - base - before[i]);
+      }
+      for (int plane = 0; plane < width; ++plane) {
+        uint8_t* out = planes + plane * values.size() + start;
+        for (size_t i = 0; i < count; ++i) out[i] = uint8_t(words[i] >> 8 * plane);
+      }
+    }
+  });
+}
+
+void join_planes(std::span<const Plane> planes, Transform transform, uint64_t base,
+                 std::span<int64_t> values) {
+  uint64_t constants = 0;
+  for (size_t plane = 0; plane < planes.size(); ++plane) {
+    if (!planes[plane].bytes) constants |= uint64_t{planes[plane].constant} << 8 * plane;
+  }
+  vectorized([=] {
+    uint64_t words[kChunk];
+    for (size_t start = 0; start < values.size(); start += kChunk) {
+      const size_t count = std::min(kChunk, values.size() - start);
+      std::fill_n(words, count, constants);
+      for (size_t plane = 0; plane < planes.size(); ++plane) {
+        if (!planes[plane].bytes) continue;
+        const uint8_t* in = planes[plane].bytes + start;
+        for (size_t i = 0; i < count; ++i) words[i] |= uint64_t{in[i]} << 8 * plane;
+      }
+      int64_t* x = values.data() + start;
+      if (transform == Transform::zigzag) {
+        for (size_t i = 0; i < count; ++i) words[i] = unzigzag(words[i]);
+      }
+      if (transform == Transform::offset) {
+        for (size_t i = 0; i < count; ++i) x[i] = int64_t(words[i] + base);
+      } else {
+        uint64_t sum = uint64_t(x[-1]);
+        for (size_t i = 0; i < count; ++i) x[i] = int64_t(sum += words[i] + base);
+      }
+    }
+  });
+}
+
+bool allow_vector_instructions([[maybe_unused]] bool allowed) {
+#if defined(__x86_64__)
+  vectors_allowed.store(allowed, std::memory_order_relaxed);
+  return use_avx2();
+#else
+  return false;
+#endif
+}
+
+}  // namespace hrrs

@@ -1,0 +1,52 @@
+#include "columns/row_writer.hpp"
+
+#include <stdexcept>
+
+namespace hrrs {
+
+void RowWriter::start_row() {
+  columns_.clear();
+  words_.clear();
+}
+
+void RowWriter::field(uint32_t key, FieldType type, int64_t word) {
+  if (key >= place_of_key_.size()) place_of_key_.resize(key + 1);
+  uint32_t& place = place_of_key_[key];
+  if (place >= columns_.size() || table().fields[columns_[place]].key != key) {
+    place = uint32_t(columns_.size());
+    columns_.emplace_back();
+    words_.emplace_back();
+  }
+  columns_[place] = builder_.column(key, type);
+  words_[place] = word;
+}
+
+void RowWriter::finish_row(const Row& row) {
+  if (row.dur && (*row.dur < 0 || *row.dur == INT64_MAX)) {
+    throw std::invalid_argument("dur is " + std::to_string(*row.dur) + " ns, which is no duration");
+  }
+  if (row.value.has_value() != has_value(row.kind)) {
+    throw std::invalid_argument("counter and loss rows need a value, and others cannot have one");
+  }
+  Table& table = builder_.table;
+  const size_t index = table.rows();
+  table.shape.push_back(builder_.shape(row.kind, row.category, row.name, columns_));
+  table.ts.push_back(row.ts);
+  table.tid.push_back(row.tid);
+  table.dur_plus_one.set(index, row.dur.value_or(-1) + 1);
+  table.id.set(index, row.id);
+  table.parent.set(index, row.parent);
+  table.parent_process.set(index, row.parent_process);
+  table.track.set(index, row.track);
+  table.external.set(index, row.external);
+  table.value.set(index, std::bit_cast<int64_t>(row.value.value_or(0)));
+  for (size_t i = 0; i < columns_.size(); ++i)
+    table.fields[columns_[i]].values.push_back(words_[i]);
+}
+
+Table RowWriter::finish() {
+  start_row();
+  return builder_.finish();
+}
+
+}  // namespace hrrs

@@ -1,0 +1,96 @@
+#include "columns/stats.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "columns/planes.hpp"
+
+namespace hrrs {
+namespace {
+
+// Zero between calls to `summarize`.
+using Counts = std::array<uint64_t, 64 << kHistogramBits>;
+
+int dropped_bits(int64_t dur) {
+  return std::max(0, int(std::bit_width(uint64_t(dur))) - kHistogramBits);
+}
+
+uint64_t& count_of(Counts& counts, int64_t dur) {
+  return counts[dropped_bits(dur) << kHistogramBits | dur >> dropped_bits(dur)];
+}
+
+void summarize(NameStats& stats, std::span<const int64_t> durations, Counts& counts) {
+  stats.timed = durations.size();
+  if (durations.empty()) return;
+  for (const int64_t dur : durations) {
+    stats.total += uint64_t(dur);
+    stats.min = std::min(stats.min, dur);
+    stats.max = std::max(stats.max, dur);
+    const int dropped = dropped_bits(dur);
+    if (!count_of(counts, dur)++) stats.histogram.emplace_back(dur >> dropped << dropped, 0);
+  }
+  for (auto& [least, count] : stats.histogram) count = std::exchange(count_of(counts, least), 0);
+  const double mean = double(stats.total) / double(stats.timed);
+  for (const double dur : durations) stats.squared_deviations += (dur - mean) * (dur - mean);
+}
+
+}  // namespace
+
+Extent extent(const Table& table) {
+  if (!table.rows()) return {};
+  const Range starts = value_range(table.ts);
+  Extent extent{starts.min, starts.max, false};
+  const size_t rows = table.has_kind(Kind::span) ? table.rows() : table.dur_plus_one.values.size();
+  for (size_t row = 0; row < rows; ++row) {
+    extent.end_ts = std::max(extent.end_ts, table.end_of(row));
+    extent.unended |= table.unended(row);
+  }
+  return extent;
+}
+
+std::optional<int64_t> latest_end(const Table& table, std::string_view ignored_category) {
+  std::vector<char> ignored;
+  for (const Shape& shape : table.shapes) {
+    ignored.push_back(table.strings.at(shape.category) == ignored_category);
+  }
+  if (table.rows() && std::ranges::count(ignored, 1) == 0) return extent(table).end_ts;
+  std::optional<int64_t> latest;
+  // Backwards, since the latest row is usually near the end and the branch is then predictable.
+  for (size_t row = table.rows(); row--;) {
+    if (table.end_of(row) > latest && !ignored[table.shape[row]]) latest = table.end_of(row);
+  }
+  return latest;
+}
+
+std::vector<NameStats> stats_by_name(const Table& table) {
+  constexpr uint32_t kLeftOut = UINT32_MAX;
+  std::vector<NameStats> groups;
+  std::vector<uint32_t> group_of_shape;
+  std::unordered_map<uint64_t, uint32_t> group_of_name;
+  for (const Shape& shape : table.shapes) {
+    if (shape.kind != Kind::span && shape.kind != Kind::mark && shape.kind != Kind::counter) {
+      group_of_shape.push_back(kLeftOut);
+      continue;
+    }
+    const auto [entry, added] = group_of_name.try_emplace(
+        uint64_t{shape.category} << 32 | shape.name, uint32_t(groups.size()));
+    if (added) groups.push_back({table.strings.at(shape.category), table.strings.at(shape.name)});
+    group_of_shape.push_back(entry->second);
+  }
+  std::vector<std::vector<int64_t>> durations(groups.size());
+  for (size_t row = 0; row < table.rows(); ++row) {
+    const uint32_t group = group_of_shape[table.shape[row]];
+    if (group == kLeftOut) continue;
+    ++groups[group].count;
+    if (const int64_t stored = table.dur_plus_one.at(row)) durations[group].push_back(stored - 1);
+  }
+  Counts counts{};
+  for (size_t group = 0; group < groups.size(); ++group) {
+    summarize(groups[group], durations[group], counts);
+  }
+  std::erase_if(groups, [](const NameStats& stats) { return !stats.count; });
+  return groups;
+}
+
+}  // namespace hrrs

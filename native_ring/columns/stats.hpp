@@ -1,0 +1,38 @@
+// Figures about a table as a whole.
+#pragma once
+
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "columns/table.hpp"
+
+namespace hrrs {
+
+struct Extent {
+  int64_t start_ts, end_ts;  // the earliest start and the latest end; 0 without rows
+  bool unended;              // some span has no end
+};
+
+Extent extent(const Table& table);
+
+// The latest end among the rows of all other categories.
+std::optional<int64_t> latest_end(const Table& table, std::string_view ignored_category);
+
+// The spans, marks and counters of one category and name.
+struct NameStats {
+  std::string_view category, name;
+  uint64_t count = 0, timed = 0;  // rows, and those of them with a duration
+  unsigned __int128 total = 0;
+  int64_t min = INT64_MAX, max = 0;
+  double squared_deviations = 0;
+  // Counts by bucket. A bucket is named by its least duration, and holds those that share their
+  // kHistogramBits highest bits.
+  std::vector<std::pair<int64_t, uint64_t>> histogram = {};
+};
+
+inline constexpr int kHistogramBits = 6;
+
+std::vector<NameStats> stats_by_name(const Table& table);
+
+}  // namespace hrrs
