@@ -54,7 +54,8 @@ class Batch:
         """New payloads, by digest."""
         self.final = final
         """Whether this is the process's last batch."""
-        self._table = table
+        self.table = table
+        """The native columns, for hrrstream's own use."""
         self._open_table = _NO_ROWS if open_table is None else open_table
         self._frames: dict[int, bytes] = {}
         self._open_spans: list[Record] | None = None
@@ -80,7 +81,7 @@ class Batch:
             raise UsageError("concat needs one or more batches, all of the same process")
         if len(parts) == 1:
             return parts[0]
-        table = _native.concat_tables([batch._table for batch in parts])
+        table = _native.concat_tables([batch.table for batch in parts])
         blobs = {digest: data for batch in parts for digest, data in batch.blobs.items()}
         return parts[-1].replace(table=table, blobs=blobs)
 
@@ -98,12 +99,12 @@ class Batch:
         """
         if level not in self._frames:
             description = Description(self.process, self.collector, self.sequence)
-            frame = encode_frame(description, self._table, self._open_table, self.final, level)
+            frame = encode_frame(description, self.table, self._open_table, self.final, level)
             self._frames[level] = frame
         return self._frames[level]
 
     def __len__(self) -> int:
-        return len(self._table)
+        return len(self.table)
 
     def __iter__(self) -> Iterator[Record]:
         lines = self._lines()
@@ -116,7 +117,7 @@ class Batch:
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
         process = self.process
         try:
-            array = _native.export_array(self._table, process.process, process.pid, process.rank)
+            array = _native.export_array(self.table, process.process, process.pid, process.rank)
         except ValueError as error:
             raise Error(f"{error}; convert each piece of batch.split()") from None
         return _native.export_schema(), array
@@ -134,16 +135,16 @@ class Batch:
     @property
     def nbytes(self) -> int:
         """The memory that its columns and blobs take."""
-        return self._table.nbytes + self._open_table.nbytes + sum(map(len, self.blobs.values()))
+        return self.table.nbytes + self._open_table.nbytes + sum(map(len, self.blobs.values()))
 
     @property
     def first_seq(self) -> int:
-        return self._table.first_seq
+        return self.table.first_seq
 
     @property
     def next_seq(self) -> int:
         """One more than the last row's seq; `first_seq` if there are no rows."""
-        return self._table.next_seq
+        return self.table.next_seq
 
     @property
     def start_ts(self) -> int | None:
@@ -158,7 +159,7 @@ class Batch:
     @property
     def last_event_ts(self) -> int | None:
         """`end_ts` without the rows of category `process`, which are sampled from outside."""
-        return self._table.latest_end("process")
+        return self.table.latest_end("process")
 
     @property
     def open_spans(self) -> list[Record]:
@@ -173,20 +174,20 @@ class Batch:
 
     def unfinished(self) -> Batch:
         """The rows that are spans which never ended."""
-        return self.replace(table=self._table.unended_spans())
+        return self.replace(table=self.table.unended_spans())
 
     def latest_counters(self) -> list[Record]:
         """The newest reading of each counter, told apart by category, name and track."""
-        return list(self.replace(table=self._table.latest_counters()))
+        return list(self.replace(table=self.table.latest_counters()))
 
     def stats(self) -> dict[tuple[str, str], Stats]:
         """Statistics of the spans, marks and counters, by category and name."""
-        return {row[:2]: Stats(*row[2:]) for row in self._table.stats()}
+        return {row[:2]: Stats(*row[2:]) for row in self.table.stats()}
 
     def replace(self, **changes: Any) -> Batch:
         """A batch with other values for some of the constructor's arguments."""
         arguments: dict[str, Any] = {
-            "table": self._table,
+            "table": self.table,
             "process": self.process,
             "collector": self.collector,
             "sequence": self.sequence,
@@ -201,13 +202,13 @@ class Batch:
         start, stop, _ = slice(start, stop).indices(len(self))
         if stop - start == len(self):
             return self
-        return self.replace(table=self._table.slice(start, stop))
+        return self.replace(table=self.table.slice(start, stop))
 
     def from_seq(self, seq: int) -> Batch:
         """The rows whose seq is this or more."""
         if seq <= self.first_seq:
             return self
-        return self.replace(table=self._table.from_seq(min(seq, self.next_seq)))
+        return self.replace(table=self.table.from_seq(min(seq, self.next_seq)))
 
     def split(self, max_bytes: int = _PIECE_BYTES) -> Iterator[Batch]:
         """Pieces whose text, written out row by row, takes at most `max_bytes`, or is one row's.
@@ -216,7 +217,7 @@ class Batch:
         first piece has the blobs, and only the last can be final.
         """
         start = 0
-        for stop in _native.piece_ends(self._table, max_bytes):
+        for stop in _native.piece_ends(self.table, max_bytes):
             piece = self.slice(start, stop)
             if piece is not self:
                 blobs = None if start else self.blobs
@@ -230,9 +231,9 @@ class Batch:
             return self
         if not wanted.admits(self.process):
             return self.replace(table=_native.empty_table(self.next_seq), open_table=None)
-        table = wanted.select(self._table)
+        table = wanted.select(self.table)
         open_table = wanted.select(self._open_table, still_open=True)
-        if table is self._table and open_table is self._open_table:
+        if table is self.table and open_table is self._open_table:
             return self
         return self.replace(table=table, open_table=open_table)
 
@@ -248,7 +249,7 @@ class Batch:
 
         process = self.process
         return self.replace(
-            table=self._table.shift_time(offset_ns, drift, origin_ns),
+            table=self.table.shift_time(offset_ns, drift, origin_ns),
             open_table=self._open_table.shift_time(offset_ns, drift, origin_ns),
             process=msgspec.structs.replace(
                 process, start_ts=moved(process.start_ts), end_ts=moved(process.end_ts)
@@ -257,11 +258,11 @@ class Batch:
 
     def _lines(self) -> _native.JsonLines:
         process = self.process
-        return _native.JsonLines(self._table, process.process, process.pid, process.rank)
+        return _native.JsonLines(self.table, process.process, process.pid, process.rank)
 
     def _time_range(self) -> tuple[int, int] | tuple[None, None]:
         if not len(self):
             return None, None
         if self._extent is None:
-            self._extent = self._table.extent()
+            self._extent = self.table.extent()
         return self._extent[:2]
