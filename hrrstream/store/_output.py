@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -24,7 +24,7 @@ from hrrstream.store._presence import Presence
 
 HEARTBEAT_SECONDS = 2
 _SILENCE_SECONDS = 15
-_CLAIM = ".claim"
+CLAIM = ".claim"
 
 
 class CollectorInfo(msgspec.Struct, kw_only=True):
@@ -106,7 +106,7 @@ def _check_owner(root: Directory) -> None:
 def _refuse_planted(root: Directory) -> None:
     """Says at the start what would otherwise be refused when it is first written."""
     root.check(MANIFEST)
-    root.check(_CLAIM)
+    root.check(CLAIM)
     name = safe_name(os.uname().nodename)
     if root.check(name):
         with root.child(name) as host:
@@ -122,11 +122,11 @@ def _claim(root: Directory, job: str | None) -> bool:
     occupied = holds_capture(root.path)
     if not occupied:
         with contextlib.suppress(FileExistsError):
-            descriptor = root.create_file(_CLAIM)
+            descriptor = root.create_file(CLAIM)
             try:
                 write_at(descriptor, encode_document(ours), 0)
             except OSError:
-                root.remove(_CLAIM)
+                root.remove(CLAIM)
                 raise
             finally:
                 os.close(descriptor)
@@ -136,34 +136,34 @@ def _claim(root: Directory, job: str | None) -> bool:
         return True
     if occupied:
         return job is not None and any(info.job == job for info in read_collectors(root.path))
-    if (
-        theirs
-        and theirs.presence != ours.presence
-        and _present(theirs.presence, root.path / _CLAIM)
-    ):
+    if theirs and theirs.presence != ours.presence and _present(theirs.presence, root.path / CLAIM):
         return False
-    root.replace(_CLAIM, encode_document(ours))  # Its maker gave up before writing anything.
+    root.replace(CLAIM, encode_document(ours))  # Its maker gave up before writing anything.
     return True
 
 
 def _read_claim(root: Directory) -> _Claim | None:
     deadline = time.monotonic() + 2
     # The winner writes the content just after creating the file.
-    while not (claim := read_document(root.path / _CLAIM, _Claim)):
-        if not root.check(_CLAIM) or time.monotonic() > deadline:
+    while not (claim := read_document(root.path / CLAIM, _Claim)):
+        if not root.check(CLAIM) or time.monotonic() > deadline:
             break
         time.sleep(0.01)
     return claim
 
 
-def host_entries(output: Path) -> Iterator[tuple[Path, list[str]]]:
+def host_entries(
+    output: Path, warn: Callable[[str], None] | None = None
+) -> Iterator[tuple[Path, list[str]]]:
     """Each directory in `output` that could be a host's, with the names in it."""
     with os.scandir(output) as entries:
         hosts = sorted(e.name for e in entries if e.is_dir() and not e.name.startswith("."))
     for host in hosts:
         try:
             names = os.listdir(output / host)
-        except OSError:
+        except OSError as error:
+            if warn and host != "lost+found":
+                warn(f"cannot read {output / host}: {error.strerror}; skipped it")
             continue
         yield output / host, names
 

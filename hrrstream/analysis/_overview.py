@@ -1,0 +1,182 @@
+"""What `info` says of a capture."""
+
+import datetime
+import shlex
+import signal
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from hrrstream.analysis._caveats import caveats
+from hrrstream.model._errors import Error
+from hrrstream.model._filter import Filter
+from hrrstream.model._frame import DamagedFrame
+from hrrstream.model._structs import Process
+from hrrstream.model._text import format_duration, format_size, printable
+from hrrstream.store._blobs import digests_in, read_blob
+from hrrstream.store._capture import Capture
+from hrrstream.store._events_file import size_on_disk
+from hrrstream.store._losses import sink_losses
+from hrrstream.store._manifest import read_index
+from hrrstream.store._rotated import read_rotated
+
+_COMMAND_WIDTH = 60
+_MOST_NAMED = 20
+
+
+def matching_processes(capture: Capture, selection: Filter | None) -> list[Process]:
+    if not selection:
+        return capture.processes
+    counts: Counter[int] = Counter()
+    for batch in capture.batches(selection):
+        counts[batch.process.process] += len(batch)
+    admitted = filter(selection.admits, capture.processes)
+    return [msgspec.structs.replace(row, events=counts[row.process]) for row in admitted]
+
+
+def describe(capture: Capture) -> list[str]:
+    catalog, processes = capture._catalog, capture.processes
+    sizes: Counter[str] = Counter()
+    for directory in (d for recording in catalog.recordings for d in recording.directories):
+        sinks = {counts.suffix: name for name, counts in directory.manifest.sinks.items()}
+        for file in directory.files:
+            sizes[sinks.get(file.suffix, file.suffix)] += size_on_disk(file)
+    hosts = len({process.host for process in processes})
+    incomplete = sum(not process.complete for process in processes)
+    running = catalog.running or any(recording.running for recording in catalog.recordings)
+    facts = {
+        "capture": ", ".join(map(str, catalog.paths)) + " (still being written)" * bool(running),
+        "processes": f"{len(processes):,}"
+        + f" on {hosts:,} hosts" * (hosts > 1)
+        + f", {incomplete:,} not complete" * bool(incomplete and not running),
+        "events": f"{sum(process.events for process in processes):,} stored, {capture.lost:,} lost",
+    }
+    if extent := capture.time_range():
+        facts["time"] = f"{format_duration(extent[1] - extent[0])} from {_clock(extent[0])}"
+    if sizes:
+        facts["size"] = ", ".join(f"{sink} {format_size(size)}" for sink, size in sizes.items())
+    return [f"{name:10} {value}" for name, value in facts.items()]
+
+
+def process_rows(capture: Capture, processes: list[Process], limit: int | None) -> list[str]:
+    """An aligned table. When some must be left out, the troubled and the busy ones stay."""
+    shown = processes
+    if limit is not None and len(processes) > limit:
+        kept = sorted(processes, key=lambda p: (p.complete and not p.exit_code, -p.events))[:limit]
+        ids = {process.process for process in kept}
+        shown = [process for process in processes if process.process in ids]
+    columns = {
+        "host": [printable(p.host) for p in shown] if len({p.host for p in shown}) > 1 else [],
+        "pid": [str(p.pid) for p in shown],
+        "rank": ["" if p.rank is None else str(p.rank) for p in shown],
+        "events": [f"{p.events:,}" for p in shown],
+        "lost": [f"{p.lost:,}" for p in shown],
+        "ended": [_ending(capture, p) for p in shown],
+        "complete": ["yes" if p.complete else "no" for p in shown],
+        "command": [_command(p) for p in shown],
+    }
+    aligned = []
+    for title, cells in columns.items():
+        if any(cells):
+            width = max(map(len, [title, *cells]))
+            pad = str.rjust if title in ("pid", "rank", "events", "lost") else str.ljust
+            aligned.append([pad(cell, width) for cell in [title, *cells]])
+    lines = ["  ".join(row).rstrip() for row in zip(*aligned, strict=True)]
+    if len(shown) < len(processes):
+        lines.append(f"and {len(processes) - len(shown):,} more; --all lists them")
+    return lines
+
+
+def notes(capture: Capture) -> list[str]:
+    """All that makes the capture less than the whole run."""
+    return [*caveats(capture.processes), *_sink_notes(capture), *_history(capture)]
+
+
+def _sink_notes(capture: Capture) -> Iterator[str]:
+    catalog = capture._catalog
+    for sink, causes in sink_losses(catalog).items():
+        detail = ", ".join(f"{cause}: {rows:,}" for cause, rows in causes.items())
+        yield f"the sink {sink} lost {sum(causes.values()):,} events ({detail})"
+    if blobs := sum(each.directories[0].manifest.blobs_lost for each in catalog.recordings):
+        yield f"{blobs:,} blobs could not be stored"
+    for path in catalog.paths:
+        repairs = read_index(path).repairs
+        repaired_ts = repairs[-1].ts if repairs else 0
+        dead = [
+            info
+            for info in catalog.whole_collectors()
+            if info.ended_ts is None
+            and info.id not in catalog.running
+            and info.started_ts >= repaired_ts
+            and catalog.homes[info.id] == path.absolute()
+        ]
+        if dead:
+            yield (
+                f"the collector (pid {dead[0].pid} on {dead[0].host}) was killed; "
+                f"`hrrstream repair {shlex.quote(str(path))}` recovers what it had not stored"
+            )
+        if repairs:
+            yield f"{path} was repaired at {_clock(repaired_ts)}"
+
+
+def _history(capture: Capture) -> Iterator[str]:
+    catalog = capture._catalog
+    gone = [read_rotated(path) for path in catalog.paths]
+    trimmed = [recording for recording in catalog.recordings if recording.survey.rotated]
+    events = sum(each.survey.rotated for each in trimmed) + sum(each.events for each in gone)
+    deleted = sum(each.processes for each in gone)
+    if events:
+        count = len(trimmed) + deleted
+        yield (
+            f"{events:,} earlier events of {count:,} process{'es' * (count != 1)} were rotated away"
+            + f", {deleted:,} of those altogether" * bool(deleted)
+        )
+    for path in catalog.set_aside[:_MOST_NAMED]:
+        yield f"{path} is from an earlier run and is left out; it opens by itself"
+    if len(catalog.set_aside) > _MOST_NAMED:
+        yield f"so are {len(catalog.set_aside) - _MOST_NAMED:,} more directories"
+
+
+def verify(capture: Capture, advance: Callable[[int], None]) -> bool:
+    """Reads every copy of every batch, and every blob. Damage is warned of."""
+    catalog = capture._catalog
+    for directory in (d for recording in catalog.recordings for d in recording.directories):
+        for file in directory.files:
+            for extent in file.scan(catalog.warn):
+                advance(extent.rows)
+                try:
+                    file.verify(extent)
+                    if extent.state_size:
+                        file.load_state(extent)
+                except DamagedFrame as error:
+                    catalog.warn(f"{file.data.path}, batch at byte {extent.offset}: {error}")
+        for digest in digests_in(directory.path):
+            try:
+                read_blob(directory.path, digest)
+            except Error as error:
+                catalog.warn(str(error))
+    return not catalog.damaged
+
+
+def _ending(capture: Capture, process: Process) -> str:
+    if process.signal is not None:
+        names = {number.value: number.name for number in signal.Signals}
+        name = names.get(process.signal, f"signal {process.signal}")
+        return name + " (out of memory)" * process.oom_killed
+    if process.exit_code is not None:
+        return f"exit {process.exit_code}"
+    last = capture._catalog.by_process[process.process][-1]
+    if last.running and not last.survey.final:
+        return "running"
+    return "yes" if process.complete else "unknown"
+
+
+def _command(process: Process) -> str:
+    words = [word.rpartition("/")[2] for word in process.command[:1]] + process.command[1:]
+    text = printable(" ".join(words)[: _COMMAND_WIDTH + 1])
+    return text if len(text) <= _COMMAND_WIDTH else text[: _COMMAND_WIDTH - 3] + "..."
+
+
+def _clock(ts: int) -> str:
+    return f"{datetime.datetime.fromtimestamp(ts // 10**9).astimezone():%Y-%m-%d %H:%M:%S %Z}"

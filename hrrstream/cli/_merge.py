@@ -1,0 +1,54 @@
+"""Pack several captures into one.
+
+Rows keep their process and seq, and blobs and losses come along. A process that is in two of
+the inputs is refused, since it would count twice.
+
+  hrrstream merge node1 node2 -o job
+  hrrstream merge run -o run-arrow --sink arrow
+"""
+
+import argparse
+from pathlib import Path
+
+from hrrstream.cli._messages import say
+from hrrstream.cli._progress import progress
+from hrrstream.model._text import format_size
+from hrrstream.sinks._merge import check_inputs, copy_collectors, merge
+from hrrstream.sinks._writer import CaptureWriter
+from hrrstream.store._catalog import Catalog
+from hrrstream.store._output import prepare_output
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("captures", nargs="+", metavar="DIR", help="the captures to merge")
+    parser.add_argument("-o", "--output", required=True, metavar="DIR", help="the new capture")
+    parser.add_argument(
+        "--sink", action="append", help="archive (the default), arrow or jsonl; may be repeated"
+    )
+    parser.add_argument("--append", action="store_true", help="add to a capture that is there")
+    parser.add_argument(
+        "--deduplicate",
+        action="store_true",
+        help="accept a process that is in several inputs, and take each of its rows once",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    output = Path(arguments.output)
+    writer = CaptureWriter(output, arguments.sink or ["archive"], resuming=arguments.append)
+    check_inputs(arguments.captures, output, deduplicate=arguments.deduplicate)
+    catalog = Catalog(arguments.captures)
+    total = sum(recording.survey.rows for recording in catalog.recordings)
+    prepare_output(output, append=arguments.append)
+    with writer, progress("merging", total) as advance:
+        rows = merge(catalog, writer, advance)
+    copy_collectors(catalog, output)
+    if catalog.running:
+        say("warning: an input is still being written, and was merged as far as it had come")
+    for path in catalog.set_aside:
+        say(f"left out {path}, which is from an earlier run; name it as an input to include it")
+    count = len(catalog.by_process)
+    say(
+        f"merged {count:,} process{'es' * (count != 1)} and {rows:,} events into {output} "
+        f"({format_size(writer.bytes_written)})"
+    )

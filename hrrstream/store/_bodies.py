@@ -1,0 +1,164 @@
+"""Reading batches back from the bytes of Arrow and JSON Lines files."""
+
+import functools
+import io
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from hrrstream.model._batch import Batch
+from hrrstream.model._builder import BatchBuilder
+from hrrstream.model._errors import Error
+from hrrstream.model._frame import DamagedFrame
+from hrrstream.model._schema import batch_from_arrow, events_schema
+from hrrstream.model._structs import Process, Record
+from hrrstream.store._layout import ARROW
+from hrrstream.store._raw_file import RawFile
+
+_CONTINUATION = b"\xff\xff\xff\xff"
+_MAX_METADATA_BYTES = 1 << 20
+_LINES_BYTES = 4 << 20
+
+
+def decode(suffix: str, header: bytes, data: bytes, like: Batch) -> Batch:
+    """The rows in `data`, with the process, open spans and the rest of `like`."""
+    try:
+        if suffix == ARROW:
+            array = _arrow_array(header, data)
+            rows = batch_from_arrow(array, like.process, like.collector, like.sequence)
+        else:
+            rows = batch_of_records(_json_records(data), like)
+    except (
+        Error,
+        RuntimeError,
+        ValueError,
+        OverflowError,
+        StopIteration,
+        msgspec.DecodeError,
+    ) as error:
+        raise DamagedFrame(f"it cannot be decoded: {error}") from error
+    return like.replace(table=rows.table)
+
+
+def batch_of_records(records: list[Record], like: Batch, *, first_seq: int | None = None) -> Batch:
+    """The rows keep their `seq`, unless they are to be numbered from `first_seq`."""
+    builder = BatchBuilder()
+    runs = []
+    start = first_seq
+    for index, r in enumerate(records):
+        builder.add(
+            *(r.kind, r.category, r.name, r.ts),
+            dur=r.dur,
+            tid=r.tid,
+            track=r.track,
+            id=r.id,
+            parent=r.parent,
+            parent_process=r.parent_process,
+            external=r.external,
+            value=r.value,
+            args=r.args,
+        )
+        if first_seq is None and index + 1 < len(records) and records[index + 1].seq != r.seq + 1:
+            start = r.seq + 1 - len(builder)
+            runs.append(builder.finish(like.process, like.collector, 0, first_seq=start))
+    if first_seq is None or start is None:
+        start = records[-1].seq + 1 - len(builder)
+    runs.append(builder.finish(like.process, like.collector, like.sequence, first_seq=start))
+    return Batch.concat(runs) if len(runs) > 1 else runs[0]
+
+
+def identify(suffix: str, file: RawFile, host: str) -> Process | None:
+    """What the rows themselves say of their process, for a file that lost its companions."""
+    try:
+        parts = split(suffix, file, 0, file.size)
+        first = file.read(*next(parts))
+        if suffix == ARROW:
+            array = _arrow_array(first, file.read(*next(parts)))
+            names = [field.name for field in array.schema.fields]
+            row = dict(zip(names, next(iter(array.iter_tuples())), strict=True))
+        else:
+            row = msgspec.json.decode(first.partition(b"\n")[0])
+        return Process(process=row["process"], host=host, pid=row["pid"], rank=row["rank"])
+    except (OSError, RuntimeError, ValueError, LookupError, StopIteration, msgspec.DecodeError):
+        return None
+
+
+def split(suffix: str, file: RawFile, start: int, stop: int) -> Iterator[tuple[int, int]]:
+    """Offsets and sizes of whole Arrow messages, or of runs of whole lines."""
+    while start < stop:
+        size = _message_size(file, start) if suffix == ARROW else _lines_size(file, start, stop)
+        if size <= 0 or start + size > stop:
+            return
+        yield start, size
+        start += size
+
+
+@functools.cache
+def arrow_header() -> bytes:
+    """The schema message that this release writes."""
+    import nanoarrow
+    from nanoarrow.ipc import StreamWriter
+
+    out = io.BytesIO()
+    with StreamWriter.from_writable(out) as writer:
+        writer.write_stream(nanoarrow.c_array([], nanoarrow.c_schema(events_schema())))
+    data = out.getvalue()
+    return data[: 8 + int.from_bytes(data[4:8], "little")]
+
+
+def _arrow_array(header: bytes, data: bytes) -> Any:
+    import nanoarrow
+
+    with nanoarrow.ArrayStream.from_readable(_Joined(header, data)) as stream:
+        return stream.read_next()
+
+
+class _Joined(io.RawIOBase):
+    """Two buffers as one file, without copying the large one."""
+
+    def __init__(self, *parts: bytes) -> None:
+        self._parts = [memoryview(part) for part in parts]
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")
+        filled = 0
+        for index, part in enumerate(self._parts):
+            size = min(len(part), len(target) - filled)
+            target[filled : filled + size] = part[:size]
+            self._parts[index] = part[size:]
+            filled += size
+        return filled
+
+
+def _message_size(file: RawFile, offset: int) -> int:
+    """nanoarrow cannot step over a message, so this reads `Message.bodyLength` itself."""
+    prefix = file.read(offset, 8)
+    length = int.from_bytes(prefix[4:], "little")
+    if prefix[:4] != _CONTINUATION or not 0 < length <= _MAX_METADATA_BYTES:
+        return 0
+    message = file.read(offset + 8, length)
+    try:
+        (table,) = struct.unpack_from("<I", message)
+        vtable = table - struct.unpack_from("<i", message, table)[0]
+        (vtable_size,) = struct.unpack_from("<H", message, vtable)
+        field = struct.unpack_from("<H", message, vtable + 10)[0] if vtable_size >= 12 else 0
+        body: int = struct.unpack_from("<Q", message, table + field)[0] if field else 0
+    except struct.error:
+        return 0
+    return 8 + length + body
+
+
+def _lines_size(file: RawFile, start: int, stop: int) -> int:
+    # Blocks that a power cut never wrote read as zeros, which JSON text cannot hold.
+    chunk, zero, _ = file.read(start, min(stop - start, _LINES_BYTES)).partition(b"\0")
+    size = chunk.rfind(b"\n") + 1
+    return size if size or zero else file.find((b"\n",), start) + 1 - start
+
+
+def _json_records(data: bytes) -> list[Record]:
+    records = msgspec.json.Decoder(Record, strict=False).decode_lines(data)
+    if not records:
+        raise ValueError("there are only blank lines")
+    return records

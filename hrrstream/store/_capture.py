@@ -1,0 +1,125 @@
+"""Reading captures."""
+
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from hrrstream.model._batch import Batch
+from hrrstream.model._errors import Error
+from hrrstream.model._filter import Filter
+from hrrstream.model._schema import arrow_stream, events_schema
+from hrrstream.model._structs import Process, Record
+from hrrstream.store._blobs import digests_in, read_blob
+from hrrstream.store._catalog import Catalog
+from hrrstream.store._coalesce import coalesced
+from hrrstream.store._losses import unattributed_losses
+from hrrstream.store._recording import Recording
+
+
+class Capture:
+    """One or more captures, read as one. A running one is seen as it was when opened."""
+
+    def __init__(self, *paths: str | os.PathLike[str], filter: Filter | None = None) -> None:
+        self._catalog = Catalog(paths)
+        self._filter = filter
+
+    def __repr__(self) -> str:
+        return f"Capture({', '.join(repr(str(path)) for path in self._catalog.paths)})"
+
+    @functools.cached_property
+    def processes(self) -> list[Process]:
+        """The processes table. `events` counts what is stored, whatever the filter."""
+        groups = self._catalog.by_process.values()
+        return [_joined(group) for group in groups if _selects(self._filter, group[0])]
+
+    @property
+    def lost(self) -> int:
+        """Events that were emitted and are in none of the files that can be read."""
+        return sum(process.lost for process in self.processes) + unattributed_losses(self._catalog)
+
+    def batches(self, filter: Filter | None = None, *, blobs: bool = False) -> Iterator[Batch]:
+        """Process by process, in `seq` order. With `blobs`, each process's come with its first."""
+        filters = [each for each in (self._filter, filter) if each]
+        start_ts = max((f.start_ts for f in filters if f.start_ts is not None), default=None)
+        end_ts = min((f.end_ts for f in filters if f.end_ts is not None), default=None)
+        for recording in self._recordings(filter):
+            pending = blobs
+            for batch in recording.batches(start_ts=start_ts, end_ts=end_ts):
+                for each in filters:
+                    batch = batch.filter(each)
+                if filters and not len(batch):
+                    continue
+                yield from recording.with_blobs(batch) if pending else (batch,)
+                pending = False
+
+    def records(self, filter: Filter | None = None) -> Iterator[Record]:
+        for batch in self.batches(filter):
+            yield from batch
+
+    def open_spans(self, process: Process | int) -> list[Record]:
+        """The spans that were open when this process's last batch was stored."""
+        key = process.process if isinstance(process, Process) else process
+        if key not in self._catalog.by_process:
+            raise Error(f"there is no process {key} in this capture; pass one of `processes`")
+        return self._catalog.by_process[key][-1].last_state().open_spans
+
+    def time_range(self) -> tuple[int, int] | None:
+        """From the first start to the last end, inside the filter's window. None without rows."""
+        ranges = [span for each in self._recordings() if (span := each.survey.time_range)]
+        if not ranges:
+            return None
+        first, last = min(span[0] for span in ranges), max(span[1] for span in ranges)
+        if self._filter and self._filter.start_ts is not None:
+            first = max(first, self._filter.start_ts)
+        if self._filter and self._filter.end_ts is not None:
+            last = min(last, self._filter.end_ts)
+        return (first, last) if first <= last else None
+
+    def blob(self, digest: str) -> bytes:
+        """The payload that `hrrstream.blob` returned this digest for, verified."""
+        problem = Error(f"there is no blob {digest!r} here; it was lost, or rotated away")
+        for directory in self._blob_directories.get(digest, ()):
+            try:
+                return read_blob(directory, digest)
+            except Error as error:
+                problem = error
+        raise problem
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return arrow_stream(events_schema(), coalesced(filter(len, self.batches())))
+
+    def _recordings(self, filter: Filter | None = None) -> list[Recording]:
+        everything = self._catalog.recordings
+        return [
+            each for each in everything if _selects(self._filter, each) and _selects(filter, each)
+        ]
+
+    @functools.cached_property
+    def _blob_directories(self) -> dict[str, list[Path]]:
+        found = defaultdict(list)
+        for recording in self._catalog.recordings:
+            for directory in recording.directories:
+                for digest in digests_in(directory.path) if directory.has_blobs else ():
+                    found[digest].append(directory.path)
+        return found
+
+
+def _selects(filter: Filter | None, recording: Recording) -> bool:
+    return not filter or not (filter.pids or filter.ranks) or filter.admits(recording.process)
+
+
+def _joined(group: list[Recording]) -> Process:
+    """One row for a process that collectors recorded one after another."""
+    rows = [recording.process for recording in group]
+    if len(rows) == 1:
+        return rows[0]
+    return msgspec.structs.replace(
+        rows[-1],
+        events=sum(row.events for row in rows),
+        lost=sum(row.lost for row in rows),
+        complete=all(row.complete for row in rows),
+    )

@@ -1,0 +1,207 @@
+"""Which recordings the paths given to a reader hold, and which of them count."""
+
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from hrrstream.model._errors import CaptureWarning, Error, UsageError
+from hrrstream.store._events_file import events_files_in
+from hrrstream.store._layout import EVENTS_FILE, MANIFEST, PROCESS_DIRECTORY
+from hrrstream.store._manifest import Manifest, read_index, read_manifest
+from hrrstream.store._output import (
+    CLAIM,
+    CollectorInfo,
+    collector_alive,
+    collectors_in,
+    host_entries,
+)
+from hrrstream.store._recording import Recording
+from hrrstream.store._stored_directory import StoredDirectory, open_directory
+
+_MOST_WARNINGS = 20
+
+
+class Catalog:
+    """A path is a capture, one host's directory in it, or one process directory."""
+
+    def __init__(self, paths: Iterable[str | os.PathLike[str]], *, quiet: bool = False) -> None:
+        self.collectors: dict[str, CollectorInfo] = {}
+        self.running: set[str] = set()
+        """The ids of the collectors that are still at work."""
+        self.set_aside: list[Path] = []
+        """Directories of an earlier run whose pid came again."""
+        self._found: dict[tuple[int, str], Recording] = {}
+        self._writers: dict[object, bool] = {}
+        self.homes: dict[str, Path] = {}
+        """The capture that each collector wrote, unless only a process of it was opened."""
+        self._quiet = quiet
+        self._warned: set[str] = set()
+        self.paths = [Path(path) for path in paths]
+        if not self.paths:
+            raise UsageError("name at least one capture")
+        for path in self.paths:
+            self._add(path)
+        self.by_process = self._choose()
+
+    @property
+    def recordings(self) -> list[Recording]:
+        return [recording for group in self.by_process.values() for recording in group]
+
+    def whole_collectors(self) -> list[CollectorInfo]:
+        """Without those of which only a process directory was opened."""
+        return [info for info in self.collectors.values() if info.id in self.homes]
+
+    @property
+    def damaged(self) -> bool:
+        return bool(self._warned)
+
+    def warn(self, text: str) -> None:
+        if len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(text)
+        elif text not in self._warned:
+            text = f"there is more damage than these {_MOST_WARNINGS} warnings name"
+        self._say(text)
+
+    def _say(self, text: str) -> None:
+        if not self._quiet:
+            warnings.warn(text, CaptureWarning, stacklevel=1)
+
+    def _add(self, given: Path) -> None:
+        path = given.absolute()  # The program may change its directory before it reads.
+        try:
+            names = os.listdir(path)
+        except NotADirectoryError:
+            hint = (
+                f"give its directory, {given.parent}"
+                if EVENTS_FILE.fullmatch(path.name) or path.name == MANIFEST
+                else "for another tool's trace, use `hrrstream import`"
+            )
+            raise Error(f"{given} is a file, and a capture is a directory; {hint}") from None
+        except OSError as error:
+            raise Error(f"cannot open the capture {given}: {error.strerror}") from error
+        if _holds_events(names) or (MANIFEST in names and read_manifest(path)):
+            self._add_collectors(path.parent, _names_in(path.parent))
+            self._include(self._open(path))
+            return
+        hosts = [(path, names), *host_entries(path, self.warn)]
+        recognised = [self._add_host(host, entries) for host, entries in hosts]
+        index = read_index(path)
+        if not any(recognised) and CLAIM not in names and not index.format:
+            raise Error(
+                f"{given} is not a capture; give the directory that `hrrstream capture -o` wrote, "
+                "or use `hrrstream import` for another tool's trace"
+            )
+
+    def _add_collectors(self, host: Path, names: list[str]) -> list[str]:
+        found = collectors_in(host, names)
+        for info in found:
+            self.collectors.setdefault(info.id, info)
+            if collector_alive(host.parent, info):
+                self.running.add(info.id)
+        return [info.id for info in found]
+
+    def _add_host(self, host: Path, names: list[str]) -> bool:
+        collectors = self._add_collectors(host, names)
+        self.homes |= dict.fromkeys(collectors, host.parent)
+        matches = [match for name in names if (match := PROCESS_DIRECTORY.fullmatch(name))]
+        # A pid's current directory first, since it decides about the earlier ones.
+        matches.sort(key=lambda match: (match[1], int(match[2] or -1)))
+        current: dict[str, Manifest] = {}
+        has_processes = False
+        for match in matches:
+            directory = self._open(host / match[0])
+            has_processes |= directory is not None
+            if match[2] is None and directory:
+                current[match[1]] = directory.manifest
+            if match[2] and (not directory or _superseded(directory, current.get(match[1]))):
+                self.set_aside.append(host / match[0])
+            else:
+                self._include(directory)
+        return bool(collectors) or has_processes
+
+    def _open(self, path: Path) -> StoredDirectory | None:
+        try:
+            directory = open_directory(path, self._is_being_written)
+            if directory is None and _holds_events(os.listdir(path)):
+                self.warn(f"{path} is too damaged to tell which process it is; skipped it")
+        except FileNotFoundError:
+            return None  # Moved or rotated away since it was listed.
+        except OSError as error:
+            self.warn(f"cannot read {error.filename or path}: {error.strerror}; skipped it")
+            return None
+        if directory and not directory.has_manifest:
+            self.warn(f"{path / MANIFEST} is missing or damaged; using what the events say")
+        return directory
+
+    def _include(self, directory: StoredDirectory | None) -> None:
+        if directory is None:
+            return
+        key = directory.manifest.process, directory.manifest.collector
+        if key not in self._found:
+            self._found[key] = Recording(directory, self.warn)
+        elif not any(
+            os.path.samefile(d.path, directory.path) for d in self._found[key].directories
+        ):
+            self._found[key].directories.append(directory)
+
+    def _is_being_written(self, manifest: Manifest) -> bool:
+        writer = manifest.writer
+        if writer not in self._writers and writer and (alive := writer.alive()) is not None:
+            self._writers[writer] = alive
+        return self._writers.get(writer, manifest.collector in self.running)
+
+    def _choose(self) -> dict[int, list[Recording]]:
+        groups: dict[int, list[Recording]] = defaultdict(list)
+        for recording in sorted(self._found.values(), key=_order):
+            groups[recording.directories[0].manifest.process].append(recording)
+        return {process: self._without_overlap(group) for process, group in groups.items()}
+
+    def _without_overlap(self, group: list[Recording]) -> list[Recording]:
+        """Collectors number rows each on its own, so of two at work at once only one can count."""
+        if len(group) == 1:
+            return group
+        kept: list[Recording] = []
+        for recording in sorted(group, key=lambda recording: -recording.survey.rows):
+            start, end = self._period(recording)
+            rivals = (k for k in kept if start <= self._period(k)[1] and self._period(k)[0] <= end)
+            if rival := next(rivals, None):
+                self._say(
+                    f"two collectors recorded pid {rival.process.pid} at once; reading "
+                    f"{rival.directories[0].path} and leaving out "
+                    f"{recording.directories[0].path}, which opens by itself"
+                )
+            else:
+                kept.append(recording)
+        return sorted(kept, key=self._period)
+
+    def _period(self, recording: Recording) -> tuple[int, int]:
+        start, end = recording.survey.time_range or (-(2**63), 2**63)
+        if info := self.collectors.get(recording.collector):
+            # The span of the process itself starts long before an `attach` does.
+            start = min(max(start, info.started_ts), end)
+        return start, end
+
+
+def _names_in(path: Path) -> list[str]:
+    try:
+        return os.listdir(path)
+    except OSError:
+        return []
+
+
+def _holds_events(names: list[str]) -> bool:
+    return bool(events_files_in(names))
+
+
+def _superseded(earlier: StoredDirectory, current: Manifest | None) -> bool:
+    old = earlier.manifest
+    if current is None or old.process == current.process:
+        return False
+    return bool(old.run and current.run and old.run != current.run)
+
+
+def _order(recording: Recording) -> tuple[bool, int, str, int, int, int]:
+    m = recording.directories[0].manifest
+    return m.rank is None, m.rank or 0, m.host, m.start_ts or 0, m.pid, m.process

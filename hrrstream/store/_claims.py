@@ -1,0 +1,116 @@
+"""Giving each recording a directory of its own, whoever else had or wants its pid."""
+
+import errno
+import os
+from collections.abc import Callable
+
+from hrrstream.model._errors import Error
+from hrrstream.store._directory import Directory, Refused, temporary_name
+from hrrstream.store._layout import MANIFEST, PROCESS_DIRECTORY, encode_document
+from hrrstream.store._manifest import Manifest, read_manifest
+from hrrstream.store._stored_directory import open_directory
+
+_ATTEMPTS = 1000
+
+
+class Claims:
+    """For one host's directory. It remembers earlier holders, as one pid can have thousands."""
+
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self._earlier: dict[tuple[str, int], str] = {}
+        self._next_free: dict[str, int] = {}
+        self._listed = False
+
+    def find(self, host: Directory, wanted: Manifest) -> tuple[Directory, Manifest] | None:
+        """The directory that already holds this collector's rows of this process."""
+        name = f"pid-{wanted.pid}"
+        if found := _open_if_holds(host, name, wanted):
+            return found
+        if not self._listed:
+            # Once, since numbers have holes where earlier directories were deleted.
+            self._listed = True
+            for entry in host.names():
+                if ".prev-" in entry and PROCESS_DIRECTORY.fullmatch(entry):
+                    self._note(host, entry)
+        number = self._next_free.get(name, 1)
+        while os.path.lexists(host.path / f"{name}.prev-{number}"):
+            self._note(host, f"{name}.prev-{number}")
+            number = self._next_free[name] = number + 1
+        known = self._earlier.get((wanted.collector, wanted.process))
+        return _open_if_holds(host, known, wanted) if known else None
+
+    def create(self, host: Directory, manifest: Manifest) -> Directory:
+        """It is filled under another name, and `rename` never replaces a filled directory."""
+        name, temporary = f"pid-{manifest.pid}", temporary_name()
+        directory = host.child(temporary, create=True)
+        try:
+            directory.replace(MANIFEST, encode_document(manifest))
+            for _ in range(_ATTEMPTS):
+                taken = host.check(name)
+                if taken is None and _renamed(host, temporary, name):
+                    directory.path = host.path / name
+                    return directory
+                if taken:
+                    self._move_aside(host, name)
+            raise Refused(f"{host.path / name} is taken again each time it is moved aside")
+        except BaseException:
+            directory.close()
+            host.remove_tree(temporary)
+            raise
+
+    def _note(self, host: Directory, name: str) -> None:
+        if manifest := _identify(host, name):
+            self._earlier[manifest.collector, manifest.process] = name
+
+    def _move_aside(self, host: Directory, name: str) -> None:
+        number = self._next_free.get(name, 1)
+        while True:
+            target = f"{name}.prev-{number}"
+            try:
+                # NFS has no RENAME_NOREPLACE, so the name is first claimed with an empty directory.
+                os.mkdir(target, 0o700, dir_fd=host.descriptor)
+                break
+            except FileExistsError:
+                number += 1
+        try:
+            host.rename(name, target)
+        except OSError as error:
+            os.rmdir(target, dir_fd=host.descriptor)
+            if error.errno != errno.ENOENT:  # Else another collector has just moved it.
+                raise Refused(
+                    f"cannot move {host.path / name} aside ({error.strerror}), so the process "
+                    "that now has this pid is not recorded"
+                ) from error
+        else:
+            pid = name.removeprefix("pid-")
+            self._warn(f"pid {pid} came again; moved its earlier data to {host.path / target}")
+
+
+def _renamed(host: Directory, old: str, new: str) -> bool:
+    try:
+        host.rename(old, new)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
+            raise
+        return False
+    return True
+
+
+def _identify(host: Directory, name: str) -> Manifest | None:
+    try:
+        if manifest := read_manifest(host.path / name):
+            return manifest
+        stored = open_directory(host.path / name)
+    except (OSError, Error):
+        return None
+    return stored.manifest if stored else None
+
+
+def _open_if_holds(
+    host: Directory, name: str, wanted: Manifest
+) -> tuple[Directory, Manifest] | None:
+    manifest = _identify(host, name) if host.check(name) else None
+    if manifest and (manifest.collector, manifest.process) == (wanted.collector, wanted.process):
+        return host.child(name), manifest
+    return None

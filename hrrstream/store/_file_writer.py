@@ -1,0 +1,285 @@
+"""Writes one sink's batches, of any number of processes, into their files."""
+
+import contextlib
+import errno
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol
+
+from hrrstream.model._batch import Batch
+from hrrstream.model._frame import MAX_ROWS
+from hrrstream.store._appender import Appender, Buffer, Format
+from hrrstream.store._directory import Refused
+from hrrstream.store._layout import BLOBS
+from hrrstream.store._rotation import Rotation
+from hrrstream.store._shared_output import SharedOutput
+from hrrstream.store._stream import Stream
+
+_MOST_OPEN_FILES = 32
+
+
+class Context(Protocol):
+    """What is needed of `SinkContext`, which lives a floor above."""
+
+    @property
+    def warn(self) -> Callable[[str], None]: ...
+    @property
+    def count_lost(self) -> Callable[[str, int], None]: ...
+    @property
+    def resuming(self) -> bool: ...
+    @property
+    def keep_ns(self) -> int | None: ...
+    @property
+    def max_bytes(self) -> int | None: ...
+
+
+class FileWriter:
+    """Trouble with the disk is counted and reported, never raised: it may pass."""
+
+    def __init__(
+        self,
+        name: str,
+        format: Format,
+        encode: Callable[[Batch], Buffer],
+        shared: SharedOutput,
+        context: Context,
+    ) -> None:
+        self.bytes_written = 0
+        self._name, self._format, self._encode = name, format, encode
+        self._shared, self._context = shared, context
+        self._streams: dict[tuple[str, int], Stream] = {}
+        self._refused: set[tuple[str, int]] = set()
+        self._open_files: OrderedDict[Appender, None] = OrderedDict()
+        self._rotation = None
+        if context.keep_ns is not None or context.max_bytes is not None:
+            self._rotation = Rotation(context.keep_ns, context.max_bytes, lambda: len(shared.sinks))
+
+    def write(self, batch: Batch) -> None:
+        key = batch.collector, batch.process.process
+        stream = self._streams.get(key) or self._begin(key, batch)
+        if stream is None:
+            return
+        if batch.blobs:
+            self._store_blobs(stream, batch)
+        for part in stream.unstored(batch):
+            for piece in self._pieces(part):
+                self._store(stream, piece)
+        if batch.final:
+            self._finish(self._streams.pop(key))
+        if self._rotation:
+            self._rotate(self._rotation)
+
+    def flush(self) -> None:
+        if rotation := self._rotation:
+            for stream in self._streams.values():
+                if stream.file and rotation.is_full(stream.file, len(self._streams)):
+                    self._start_next_file(stream)
+            self._rotate(rotation)
+        self._shared.syncer.ask()
+
+    def sync(self) -> None:
+        self.flush()
+        self._shared.syncer.run_now()
+
+    def close(self) -> None:
+        try:
+            while self._streams:
+                self._finish(self._streams.popitem()[1])
+            if self._rotation:
+                self._rotate(self._rotation)
+        finally:
+            self._shared.leave(self._name)
+
+    def _begin(self, key: tuple[str, int], batch: Batch) -> Stream | None:
+        if key in self._refused:
+            self._count_lost("refused", batch)
+            return None
+        try:
+            directory = self._shared.directory_for(
+                batch, resuming=self._context.resuming, rotating=self._rotation is not None
+            )
+            stream = Stream(directory)
+            files = stream.resume(self._format)
+        except (OSError, Refused) as error:
+            if isinstance(error, Refused):
+                self._refused.add(key)
+            self._count_lost(self._report(error), batch)
+            return None
+        directory.begin(self._name, self._format.suffix, sum(file.rows for file in files))
+        for file in files if self._rotation else ():
+            self._adopt(stream, file)
+        self._streams[key] = stream
+        return stream
+
+    def _adopt(self, stream: Stream, file: Appender) -> None:
+        assert self._rotation
+        self._rotation.used += file.footprint
+        self._shared.count_files(stream.directory, 1)
+        if file is not stream.file:
+            self._rotation.add(stream.directory, file)
+
+    def _pieces(self, batch: Batch) -> Iterable[Batch]:
+        """Of a size that one frame, or Arrow's 32-bit offsets, can hold."""
+        if self._format.indexed:
+            return batch.split()
+        return _slices(batch, MAX_ROWS) if len(batch) > MAX_ROWS else (batch,)
+
+    def _store(self, stream: Stream, batch: Batch) -> None:
+        rows, rotation = len(batch), self._rotation
+        data = self._encode(batch) if rows or not self._format.indexed else b""
+        if rotation and rows > 1 and len(data) > rotation.largest_batch():
+            step = max(rows // math.ceil(len(data) / rotation.largest_batch()), min(rows - 1, 16))
+            if step < rows and self._worth_splitting(batch, data):
+                for part in _slices(batch, step):
+                    self._store(stream, part)
+                    self._rotate(rotation)
+                return
+        state = _state_of(batch).encode() if self._format.indexed or rotation else b""
+        if stream.file and (
+            (rows and batch.first_seq < stream.file.next_seq)  # Each file is in seq order.
+            or (rotation and rotation.is_full(stream.file, len(self._streams)))
+        ):
+            self._seal(stream)
+        try:
+            self._append(stream, batch, data, state)
+        except (OSError, Refused) as error:
+            cause = self._report(error)
+            self._count_lost(cause, batch)
+            stream.directory.record(self._name, batch, lost_to=cause)
+            if batch.final and rows:  # How it ended may still fit.
+                self._store(stream, _state_of(batch))
+            return
+        stream.directory.record(self._name, batch)
+        stream.stored.add(batch.first_seq, batch.next_seq)
+        stream.final |= batch.final
+        stream.state = state if rotation else None
+
+    def _worth_splitting(self, batch: Batch, data: Buffer) -> bool:
+        """Not if the open spans, which every part repeats, are most of it."""
+        return len(_state_of(batch).encode()) * 2 < len(data)
+
+    def _append(self, stream: Stream, batch: Batch, data: Buffer, state: bytes) -> None:
+        self._shared.reserve.take(
+            len(data) + len(state), bookkeeping=batch.final and not len(batch)
+        )
+        file = self._writable_file(stream)
+        with self._accounting(stream, file):
+            file.append(batch, data, state)
+
+    @contextlib.contextmanager
+    def _accounting(self, stream: Stream, file: Appender) -> Iterator[None]:
+        before = file.footprint
+        yield
+        self.bytes_written += file.footprint - before
+        if self._rotation:
+            self._rotation.used += file.footprint - before
+        self._shared.mark_dirty(stream.directory, *file.names)
+
+    def _writable_file(self, stream: Stream) -> Appender:
+        if stream.file and stream.file.is_open:
+            self._open_files.move_to_end(stream.file)
+            return stream.file
+        if len(self._open_files) >= _MOST_OPEN_FILES:
+            self._open_files.popitem(last=False)[0].close()
+        with stream.directory.open() as directory:
+            if stream.file:
+                stream.file.open(directory)
+            else:
+                file = Appender(self._format, stream.next_number)
+                with self._accounting(stream, file):
+                    file.create(directory)
+                stream.file, stream.next_number = file, file.number + 1
+                self._shared.mark_dirty(stream.directory, ".")
+                if self._rotation:
+                    self._shared.count_files(stream.directory, 1)
+        self._open_files[stream.file] = None
+        return stream.file
+
+    def _store_blobs(self, stream: Stream, batch: Batch) -> None:
+        for digest, data in batch.blobs.items():
+            if self._rotation and digest in stream.blobs:
+                continue
+            try:
+                stream.directory.store_blob(digest, data, self._shared.reserve)
+            except (OSError, Refused) as error:
+                self._context.warn(f"a blob was not stored: {self._describe(error)}")
+                continue
+            self._shared.mark_dirty(stream.directory, BLOBS, f"{BLOBS}/{digest}", ".")
+            if self._rotation:
+                stream.blobs[digest] = len(data)
+                self._rotation.used += len(data)
+
+    def _seal(self, stream: Stream) -> None:
+        if not (file := stream.file):
+            return
+        try:
+            with self._accounting(stream, self._writable_file(stream)):
+                file.seal()
+        except (OSError, Refused) as error:
+            self._report(error)
+        self._open_files.pop(file, None)
+        stream.file = None
+        if self._rotation:
+            file.blobs, stream.blobs = stream.blobs, {}
+            self._rotation.add(stream.directory, file)
+
+    def _finish(self, stream: Stream) -> None:
+        self._seal(stream)
+        self._shared.finish(stream.directory, self._name)
+
+    def _start_next_file(self, stream: Stream) -> None:
+        """It begins with the open spans, so a hung process still shows where it is."""
+        self._seal(stream)
+        if stream.state:
+            self._store(stream, Batch.decode(stream.state))
+
+    def _rotate(self, rotation: Rotation) -> None:
+        self._delete_expired(rotation)
+        while rotation.over_size():
+            files = [(s.file, s) for s in self._streams.values() if s.file and s.file.rows]
+            if not files:
+                return
+            self._start_next_file(min(files, key=lambda pair: pair[0].first_write)[1])
+            self._delete_expired(rotation)
+
+    def _delete_expired(self, rotation: Rotation) -> None:
+        while expired := rotation.take_expired():
+            directory, file = expired
+            try:
+                with directory.open() as opened:
+                    for name in file.names:
+                        opened.remove(name)
+                directory.release_blobs(file.blobs)
+            except (OSError, Refused) as error:
+                self._context.warn(f"an old file was not deleted: {self._describe(error)}")
+            self._shared.count_files(directory, -1)
+
+    def _count_lost(self, cause: str, batch: Batch) -> None:
+        if len(batch):
+            self._context.count_lost(cause, len(batch))
+
+    def _describe(self, error: Exception) -> str:
+        if isinstance(error, OSError):
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            return f"{self._shared.root.path}: {'the disk is full' if full else error.strerror}"
+        return str(error)
+
+    def _report(self, error: Exception) -> str:
+        """Warns, in the same words for every sink so that it is said once. Returns the cause."""
+        if not isinstance(error, OSError):
+            self._context.warn(str(error))
+            return "refused"
+        self._context.warn(f"cannot write to {self._describe(error)}, so events are being lost")
+        return "no_space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "io_error"
+
+
+def _slices(batch: Batch, rows: int) -> Iterator[Batch]:
+    for start in range(0, len(batch), rows):
+        last = start + rows >= len(batch)
+        yield batch.slice(start, start + rows).replace(final=batch.final and last)
+
+
+def _state_of(batch: Batch) -> Batch:
+    """What is left of a batch without its rows."""
+    return batch.slice(len(batch), len(batch))

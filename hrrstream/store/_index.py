@@ -1,0 +1,96 @@
+"""The two fixed-size records that the store adds to events: index entries and trailers."""
+
+import struct
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+from hrrstream.store._layout import VERSION, newer_version
+
+ENTRY_MAGIC = b"HRRI"
+_ENTRY = struct.Struct("<4sHHQQIIQQQqqQ")
+_CHECKSUM = struct.Struct("<I")
+ENTRY_SIZE = _ENTRY.size + _CHECKSUM.size
+_FINAL, _UNENDED, _HEADER = 1, 2, 4
+
+_TRAILER = struct.Struct("<12sHxxQQQ")
+TRAILER_SIZE = _TRAILER.size + _CHECKSUM.size
+# To zstd this is a skippable frame.
+TRAILER_MAGIC = struct.pack("<II4s", 0x184D2A5F, TRAILER_SIZE - 8, b"HRRT")
+
+
+class Extent(NamedTuple):
+    """Where one batch lies in an events file, and what is known of it without decoding."""
+
+    offset: int
+    size: int
+    rows: int = 0
+    first_seq: int = 0
+    next_seq: int = 0
+    start_ts: int = 0
+    end_ts: int = 0
+    final: bool = False
+    unended: bool = False
+    """Some row is a span that never ended, and so reaches past `end_ts`."""
+    # The rest comes from an index.
+    checksum: int | None = None
+    sequence: int = 0
+    state_size: int = 0
+    """The length of the rowless frame after the entry, with the process row and open spans."""
+    state_offset: int = 0
+    is_header: bool = False
+    """Not a batch: what the file starts with, such as the Arrow schema."""
+
+
+class Trailer(NamedTuple):
+    rows: int
+    batches: int
+    size: int
+    """Of the events file, less this trailer if it is in there."""
+
+
+def _checksummed(body: bytes) -> bytes:
+    return body + _CHECKSUM.pack(zlib.crc32(body))
+
+
+def _fields(data: bytes, layout: struct.Struct, magic: bytes, path: Path) -> list[int] | None:
+    size = layout.size
+    if not data.startswith(magic) or data[: size + _CHECKSUM.size] != _checksummed(data[:size]):
+        return None
+    _, version, *fields = layout.unpack_from(data)
+    if version > VERSION:
+        raise newer_version(path, version)
+    return fields
+
+
+def pack_entry(extent: Extent) -> bytes:
+    e = extent
+    where = e.offset, e.size, e.checksum, e.state_size
+    what = e.rows, e.first_seq, e.next_seq, e.start_ts, e.end_ts, e.sequence
+    flags = _FINAL * e.final | _UNENDED * e.unended | _HEADER * e.is_header
+    return _checksummed(_ENTRY.pack(ENTRY_MAGIC, VERSION, flags, *where, *what))
+
+
+def unpack_entry(data: bytes, position: int, path: Path) -> Extent | None:
+    if not (fields := _fields(data, _ENTRY, ENTRY_MAGIC, path)):
+        return None
+    flags, offset, size, checksum, state_size, rows, first, following, start, end, sequence = fields
+    return Extent(
+        *(offset, size, rows, first, following, start, end),
+        final=bool(flags & _FINAL),
+        unended=bool(flags & _UNENDED),
+        checksum=checksum,
+        sequence=sequence,
+        state_size=state_size,
+        state_offset=position + ENTRY_SIZE,
+        is_header=bool(flags & _HEADER),
+    )
+
+
+def pack_trailer(trailer: Trailer) -> bytes:
+    return _checksummed(_TRAILER.pack(TRAILER_MAGIC, VERSION, *trailer))
+
+
+def unpack_trailer(data: bytes, path: Path) -> Trailer | None:
+    fields = _fields(data, _TRAILER, TRAILER_MAGIC, path)
+    return Trailer(*fields) if fields else None

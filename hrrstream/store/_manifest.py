@@ -1,0 +1,111 @@
+"""The manifest of a process directory, and the index of a whole capture."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from hrrstream.model._structs import Process
+from hrrstream.store._directory import Directory
+from hrrstream.store._layout import (
+    MANIFEST,
+    MAX_DOCUMENT_BYTES,
+    PROCESS_DIRECTORY,
+    VERSION,
+    encode_document,
+    read_document,
+    read_file,
+)
+from hrrstream.store._presence import Presence
+
+_FORMAT = "hrrstream"
+
+
+class SinkCounts(msgspec.Struct, kw_only=True):
+    """What one file sink did with one process's rows."""
+
+    suffix: str
+    rows: int = 0
+    """Written, including any that were rotated away since."""
+    next_seq: int = 0
+    lost: dict[str, int] = {}
+    closed: bool = False
+
+
+class Repair(msgspec.Struct, frozen=True, kw_only=True):
+    ts: int
+    notes: list[str] = []
+
+
+class Manifest(Process, frozen=True, kw_only=True):
+    """The row of the processes table, and what readers need to know of its files."""
+
+    version: int = VERSION
+    collector: str
+    run: str = ""
+    """Empty for what was imported, merged or collected, which belongs with every run."""
+    final: bool = False
+    first_seq: int = 0
+    rotating: bool = False
+    sinks: dict[str, SinkCounts] = {}
+    blobs_lost: int = 0
+    writer: Presence | None = None
+    repairs: list[Repair] = []
+
+    def row(self) -> Process:
+        return Process(**{name: getattr(self, name) for name in Process.__struct_fields__})
+
+
+def read_manifest(directory: Path) -> Manifest | None:
+    return read_document(directory / MANIFEST, Manifest)
+
+
+class _Entry(msgspec.Struct):
+    path: str
+    pid: int
+
+
+class Index(msgspec.Struct, kw_only=True):
+    version: int = VERSION
+    format: str = ""
+    processes: list[_Entry] = []
+    repairs: list[Repair] = []
+
+
+def read_index(output: Path) -> Index:
+    path = output / MANIFEST
+    return (None if _is_foreign(path) else read_document(path, Index)) or Index()
+
+
+def update_index(root: Directory, hosts: Iterable[str], repair: Repair | None = None) -> None:
+    """Lists these hosts afresh. Collectors may overwrite each other, so no reader relies on it."""
+    if _is_foreign(root.path / MANIFEST):
+        return
+    index = read_index(root.path)
+    hosts = set(hosts)
+    entries = [entry for entry in index.processes if entry.path.partition("/")[0] not in hosts]
+    for host in hosts:
+        for name in os.listdir(root.path / host):
+            if match := PROCESS_DIRECTORY.fullmatch(name):
+                entries.append(_Entry(f"{host}/{name}", int(match[1].removeprefix("pid-"))))
+    index.processes = sorted(entries, key=lambda entry: entry.path)
+    index.format = _FORMAT
+    index.repairs += [repair] if repair else []
+    root.replace(MANIFEST, encode_document(index))
+
+
+class _Signed(msgspec.Struct):
+    format: object = None
+
+
+def _is_foreign(path: Path) -> bool:
+    """The name is a common one, and `-o .` must not destroy some other program's."""
+    try:
+        return (
+            msgspec.json.decode(read_file(path, MAX_DOCUMENT_BYTES), type=_Signed).format != _FORMAT
+        )
+    except msgspec.ValidationError:
+        return True
+    except (OSError, msgspec.DecodeError):
+        return False

@@ -1,0 +1,169 @@
+"""The directory of one recording while it is written. Its collector's file sinks share it."""
+
+import contextlib
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from hrrstream.model._batch import Batch
+from hrrstream.store._blobs import DIGEST, MAX_BLOB_BYTES, digest_of
+from hrrstream.store._directory import Directory, Refused
+from hrrstream.store._layout import BLOBS, MANIFEST, encode_document
+from hrrstream.store._manifest import Manifest, SinkCounts
+from hrrstream.store._reserve import Reserve
+
+# Readers count rows from the events files, so mere progress is in no hurry to be written.
+_PROGRESS_SECONDS = 5.0
+_NEWS_SECONDS = 0.9
+
+
+class ProcessDirectory:
+    """It holds no descriptor, as there can be thousands, and is found again if it is renamed."""
+
+    def __init__(self, root: Directory, directory: Directory, manifest: Manifest) -> None:
+        self.host = directory.path.parent.name
+        self.key = manifest.collector, manifest.process
+        self.finished: set[str] = set()
+        """The sinks that have no more to write here."""
+        self.files = 0
+        """How many events files rotation has yet to delete."""
+        self._root = root
+        self._name = directory.path.name
+        self._inode = os.fstat(directory.descriptor).st_ino
+        self._manifest = manifest
+        self._process = manifest.row()
+        self._final = manifest.final
+        self._progress = (-1, False)
+        self._blobs_lost = manifest.blobs_lost
+        self._blob_users: Counter[str] = Counter()
+        self._saved_at = time.monotonic()
+        self._due: float | None = None
+        self._lock = threading.Lock()
+        # Apart from `_lock`, so that recording a batch never waits for the disk.
+        self._saving = threading.Lock()
+        self._blob_lock = threading.Lock()
+
+    @property
+    def path(self) -> Path:
+        return self._root.path / self.host / self._name
+
+    def open(self) -> Directory:
+        with self._root.child(self.host) as host:
+            if found := self._open_if_ours(host, self._name):
+                return found
+            prefix = self._name.partition(".")[0] + ".prev-"
+            moved = [name for name in host.names() if name.startswith(prefix)]
+            for name in sorted(moved, key=lambda name: (len(name), name), reverse=True):
+                if found := self._open_if_ours(host, name):
+                    self._name = name
+                    return found
+        raise FileNotFoundError(2, "it was deleted", str(self.path))
+
+    def _open_if_ours(self, host: Directory, name: str) -> Directory | None:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, Refused):
+            directory = host.child(name)
+            if os.fstat(directory.descriptor).st_ino == self._inode:
+                return directory
+            directory.close()
+        return None
+
+    def begin(self, sink: str, suffix: str, rows: int) -> None:
+        """`rows` of that sink's are here already."""
+        with self._lock:
+            counts = self._manifest.sinks.setdefault(sink, SinkCounts(suffix=suffix))
+            counts.rows = max(counts.rows, rows)
+            counts.closed = False
+            self.finished.discard(sink)
+
+    def record(self, sink: str, batch: Batch, lost_to: str | None = None) -> None:
+        """Counts a batch as written, or as lost."""
+        with self._lock:
+            counts = self._manifest.sinks[sink]
+            counts.next_seq = max(counts.next_seq, batch.next_seq)
+            if lost_to is None:
+                counts.rows += len(batch)
+            elif len(batch):
+                counts.lost[lost_to] = counts.lost.get(lost_to, 0) + len(batch)
+            progress = batch.next_seq, batch.final
+            # Sinks run at their own pace, and a slower one must not bring back an older row.
+            if progress >= self._progress and (batch.final or not self._final):
+                self._progress, self._process, self._final = progress, batch.process, batch.final
+            self._save_within(_NEWS_SECONDS if lost_to or batch.final else _PROGRESS_SECONDS)
+
+    def finish(self, sink: str) -> None:
+        with self._lock:
+            self._manifest.sinks[sink].closed = True
+            self.finished.add(sink)
+            self._save_within(_NEWS_SECONDS)
+
+    def _save_within(self, seconds: float) -> None:
+        due = self._saved_at + seconds
+        self._due = due if self._due is None else min(self._due, due)
+
+    def save(self, *, now: bool) -> bool:
+        """Rewrites the manifest if that is due. Whether it did."""
+        with self._saving:
+            with self._lock:
+                if self._due is None or (not now and time.monotonic() < self._due):
+                    return False
+                data = encode_document(self._current_manifest())
+                self._due, self._saved_at = None, time.monotonic()
+            try:
+                with self.open() as directory:
+                    directory.replace(MANIFEST, data)
+            except OSError:
+                with self._lock:
+                    self._save_within(_NEWS_SECONDS)
+                raise
+        return True
+
+    def _current_manifest(self) -> Manifest:
+        row = msgspec.structs.asdict(self._process)
+        sinks = self._manifest.sinks.values()
+        row["events"] = max((counts.rows for counts in sinks), default=0)
+        row["complete"] &= any(not counts.lost for counts in sinks)
+        return msgspec.structs.replace(
+            self._manifest, **row, final=self._final, blobs_lost=self._blobs_lost
+        )
+
+    def store_blob(self, digest: str, data: bytes, reserve: Reserve) -> None:
+        with self._blob_lock:
+            try:
+                self._write_blob(digest, data, reserve)
+            except (OSError, Refused):
+                with self._lock:
+                    self._blobs_lost += 1
+                    self._save_within(_NEWS_SECONDS)
+                raise
+            if self._manifest.rotating:
+                self._blob_users[digest] += 1
+
+    def _write_blob(self, digest: str, data: bytes, reserve: Reserve) -> None:
+        if not DIGEST.fullmatch(digest) or len(data) > MAX_BLOB_BYTES:
+            raise Refused("a blob is over 1 GiB, or is not named by its SHA-256")
+        with self.open() as directory, directory.child(BLOBS, create=True) as blobs:
+            if (status := blobs.check(digest)) and status.st_size == len(data):
+                return
+            if digest_of(data) != digest:
+                raise Refused("a blob does not have the SHA-256 that names it")
+            reserve.take(len(data))
+            blobs.replace(digest, data)
+
+    def release_blobs(self, digests: Iterable[str]) -> None:
+        """Deletes those that came with no file that is still here."""
+        with self._blob_lock:
+            for digest in digests:
+                self._blob_users[digest] -= 1
+                if self._blob_users[digest] <= 0:
+                    del self._blob_users[digest]
+                    with self.open() as directory, directory.child(BLOBS) as blobs:
+                        blobs.remove(digest)
+
+    def remove(self) -> None:
+        with self.open() as directory, self._root.child(self.host) as host:
+            host.remove_tree(directory.path.name)

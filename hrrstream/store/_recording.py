@@ -1,0 +1,221 @@
+"""What one collector stored of one process: each row once, from whichever file has it."""
+
+import dataclasses
+import functools
+import heapq
+from collections.abc import Iterator
+
+import msgspec
+
+from hrrstream.model._batch import Batch
+from hrrstream.model._errors import Error
+from hrrstream.model._frame import DamagedFrame
+from hrrstream.model._structs import Process
+from hrrstream.store._blobs import digests_in, read_blob
+from hrrstream.store._events_file import READABLE, EventsFile, Warn, size_on_disk
+from hrrstream.store._index import Extent
+from hrrstream.store._ranges import Ranges
+from hrrstream.store._stored_directory import StoredDirectory
+
+_BLOB_BYTES_A_BATCH = 16 << 20
+_PREFERENCE = {suffix: rank for rank, suffix in enumerate(READABLE)}
+_Found = tuple[Extent, EventsFile]
+
+
+@dataclasses.dataclass
+class Survey:
+    """What the batches' headers add up to."""
+
+    rows: int = 0
+    missing: int = 0
+    """Rows that the collector numbered and no readable file holds."""
+    rotated: int = 0
+    """Rows before the first stored one that were deleted on purpose."""
+    next_seq: int = 0
+    final: bool = False
+    time_range: tuple[int, int] | None = None
+
+
+class Recording:
+    """Several directories hold one recording when a capture is opened along with its copy."""
+
+    def __init__(self, directory: StoredDirectory, warn: Warn) -> None:
+        self.directories = [directory]
+        self.collector = directory.manifest.collector
+        self._warn = warn
+
+    @property
+    def running(self) -> bool:
+        return any(directory.running for directory in self.directories)
+
+    @property
+    def size(self) -> int:
+        return sum(size_on_disk(file) for each in self.directories for file in each.files)
+
+    @functools.cached_property
+    def survey(self) -> Survey:
+        survey, stored, filtered = Survey(), Ranges(), False
+        for extent, _ in self._extents():
+            survey.final |= extent.final
+            survey.next_seq = max(survey.next_seq, extent.next_seq)
+            if extent.rows and extent.next_seq > stored.stop:
+                filtered |= _is_sparse(extent)
+                survey.rows += min(extent.rows, extent.next_seq - stored.stop)
+                stored.add(extent.first_seq, extent.next_seq)
+                first, last = survey.time_range or (extent.start_ts, extent.end_ts)
+                survey.time_range = min(first, extent.start_ts), max(last, extent.end_ts)
+        manifests = [directory.manifest for directory in self.directories]
+        counts = [c for m in manifests for c in m.sinks.values() if c.suffix in READABLE]
+        survey.next_seq = max([survey.next_seq, *(c.next_seq for c in counts)])
+        survey.rotated = min(manifest.first_seq for manifest in manifests)
+        if any(manifest.rotating for manifest in manifests):
+            survey.rotated = stored.start if survey.rows else survey.next_seq
+            survey.final |= not survey.rows and any(manifest.final for manifest in manifests)
+        if survey.rows:
+            survey.rotated = min(survey.rotated, stored.start)
+        if not filtered:
+            survey.missing = max(survey.next_seq - survey.rotated - stored.count(), 0)
+        return survey
+
+    @functools.cached_property
+    def process(self) -> Process:
+        """Its row, with the counts of what can really be read."""
+        manifests = [directory.manifest for directory in self.directories]
+        manifest = max(manifests, key=lambda manifest: manifest.final)
+        row = manifest.row() if manifest.final else self.last_state().process
+        survey = self.survey
+        return msgspec.structs.replace(
+            row,
+            events=survey.rows,
+            lost=row.lost + survey.missing,
+            complete=row.complete and survey.final and not survey.missing,
+        )
+
+    def last_state(self) -> Batch:
+        """A batch without rows that has the last stored process row and open spans."""
+        for extent, file in self._extents_newest_first():
+            try:
+                return file.load_state(extent)
+            except (DamagedFrame, OSError):
+                continue
+        return self.directories[0].blank()
+
+    def batches(
+        self, *, from_seq: int = 0, start_ts: int | None = None, end_ts: int | None = None
+    ) -> Iterator[Batch]:
+        """In seq order. Batches outside the window are skipped unread; the rest come whole."""
+        windowed = start_ts is not None or end_ts is not None
+        cursor, sequence, ended = from_seq, -1, False
+        for extent, file in self._extents():
+            if not extent.rows:
+                wanted = not (windowed or ended) and (extent.final or extent.next_seq >= cursor)
+            else:
+                wanted = (
+                    extent.next_seq > cursor
+                    and (start_ts is None or extent.end_ts >= start_ts or extent.unended)
+                    and (end_ts is None or extent.start_ts <= end_ts)
+                )
+            if not wanted or (batch := self._load(extent, file)) is None:
+                continue
+            if extent.rows:
+                batch = batch.from_seq(cursor) if extent.first_seq < cursor else batch
+                cursor = extent.next_seq
+            elif batch.sequence <= sequence and not batch.final:
+                continue
+            sequence, ended = batch.sequence, ended or batch.final
+            yield batch
+
+    def batches_newest_first(self) -> Iterator[Batch]:
+        """Those with rows. Where files cut the stream differently, neighbours can overlap."""
+        cursor = None
+        for extent, file in self._extents_newest_first():
+            wanted = extent.rows and (cursor is None or extent.first_seq < cursor)
+            if wanted and (batch := self._load(extent, file)) is not None:
+                cursor = extent.first_seq
+                yield batch
+
+    def with_blobs(self, batch: Batch) -> Iterator[Batch]:
+        """`batch` with the stored blobs. If they are large, rowless batches bring some first."""
+        blobs: dict[str, bytes] = {}
+        size = 0
+        paths = [directory.path for directory in self.directories if directory.has_blobs]
+        places = {digest: path for path in paths for digest in digests_in(path)}
+        for digest, path in places.items():
+            if size >= _BLOB_BYTES_A_BATCH:
+                yield batch.slice(0, 0).replace(blobs=blobs, final=False)
+                blobs, size = {}, 0
+            try:
+                blobs[digest] = read_blob(path, digest)
+            except Error as error:
+                self._warn(f"{error}; skipped it")
+            else:
+                size += len(blobs[digest])
+        yield batch.replace(blobs=blobs) if blobs else batch
+
+    def _load(self, extent: Extent, file: EventsFile) -> Batch | None:
+        try:
+            return file.load(extent, self._blank)
+        except DamagedFrame as error:
+            self._warn(
+                f"{file.data.path} has a damaged batch of {extent.rows:,} rows at byte "
+                f"{extent.offset} ({error}); skipped it"
+            )
+        except OSError as error:
+            self._unreadable(file, error)
+        return None
+
+    @functools.cached_property
+    def _blank(self) -> Batch:
+        return self.directories[0].blank()
+
+    def _files(self) -> list[EventsFile]:
+        files = [f for each in self.directories for f in each.files if f.suffix in READABLE]
+        return sorted(files, key=lambda file: _PREFERENCE[file.suffix])
+
+    def _scan(self, file: EventsFile) -> Iterator[_Found]:
+        try:
+            for extent in file.scan(self._warn):
+                yield extent, file
+        except OSError as error:
+            self._unreadable(file, error)
+
+    def _unreadable(self, file: EventsFile, error: OSError) -> None:
+        self._warn(f"cannot read {file.data.path}: {error.strerror}; skipped it")
+
+    def _merged(self) -> Iterator[_Found]:
+        # Stable, so of two copies of a batch the one in the preferred file comes first.
+        scans = map(self._scan, self._files())
+        return heapq.merge(*scans, key=lambda found: (found[0].first_seq, found[0].rows > 0))
+
+    def _extents(self) -> Iterator[_Found]:
+        if len(self.directories) == 1:
+            return self._merged()
+        # A filtered copy must not hide the rows that lie between its own.
+        whole = Ranges()
+        for extent, _ in self._merged():
+            if not _is_sparse(extent):
+                whole.add(extent.first_seq, extent.next_seq)
+        return (
+            (extent, file)
+            for extent, file in self._merged()
+            if not _is_sparse(extent) or whole.gaps(extent.first_seq, extent.next_seq)
+        )
+
+    def _extents_newest_first(self) -> Iterator[_Found]:
+        """Files can only be walked forwards, so this takes ever more from their ends."""
+        taken, wanted = 0, 16
+        while True:
+            newest = heapq.nlargest(wanted, enumerate(self._extents()), key=_recency)
+            yield from (found for _, found in newest[taken:])
+            if len(newest) < wanted:
+                return
+            taken, wanted = wanted, wanted * 16
+
+
+def _recency(numbered: tuple[int, _Found]) -> tuple[int, bool, bool, int, int]:
+    number, (extent, file) = numbered
+    return extent.next_seq, extent.final, not extent.rows, -_PREFERENCE[file.suffix], number
+
+
+def _is_sparse(extent: Extent) -> bool:
+    return extent.rows < extent.next_seq - extent.first_seq

@@ -1,0 +1,214 @@
+"""What the file sinks of one collector have in common: directories, the reserve and syncing."""
+
+import contextlib
+import errno
+import os
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from hrrstream.model._batch import Batch
+from hrrstream.model._errors import Error, UsageError
+from hrrstream.store._claims import Claims
+from hrrstream.store._directory import Directory
+from hrrstream.store._layout import MANIFEST, read_document, safe_name
+from hrrstream.store._manifest import Manifest, update_index
+from hrrstream.store._output import (
+    HEARTBEAT_SECONDS,
+    CollectorInfo,
+    collector_path,
+    touch_collector,
+)
+from hrrstream.store._presence import Presence
+from hrrstream.store._process_directory import ProcessDirectory
+from hrrstream.store._reserve import Reserve
+from hrrstream.store._rotated import count_rotated_process
+from hrrstream.store._syncer import Syncer, sync_entry, sync_file_system
+
+# Past this many files one `syncfs` is used. It also syncs the job's own, so it is a last resort.
+_MOST_SEPARATE_SYNCS = 512
+_DIRECTORY_BYTES = 8192
+_EMPTIED_DIRECTORIES_KEPT = 64
+
+_outputs: dict[tuple[int, Path, str], "SharedOutput"] = {}
+_outputs_lock = threading.Lock()
+
+
+def _after_fork() -> None:
+    global _outputs_lock
+    _outputs_lock = threading.Lock()  # Another thread may have held it.
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+class SharedOutput:
+    """Sinks are made and driven apart, so they meet here, by their output and collector."""
+
+    def __init__(
+        self, output: Path, collector: str, host: str, warn: Callable[[str], None]
+    ) -> None:
+        self.root = Directory.open(output)
+        self.reserve = Reserve(self.root.descriptor)
+        self.sinks: dict[str, str] = {}
+        """The name and suffix of each that is open."""
+        self._collector, self._host, self._warn = collector, host, warn
+        self._presence = Presence.of(os.getpid())
+        self._runs: dict[str, str] = {}
+        self._claims: dict[str, Claims] = defaultdict(lambda: Claims(warn))
+        self._directories: dict[tuple[str, int], ProcessDirectory] = {}
+        self._emptied: deque[ProcessDirectory] = deque()
+        self._lock = threading.Lock()
+        self._dirty: dict[ProcessDirectory, set[str]] = defaultdict(set)
+        self._dirty_lock = threading.Lock()
+        self._grown_hosts: set[str] = set()
+        self._touched_at = time.monotonic()
+        self._update_index()
+        self.syncer = Syncer(self._sync)
+
+    @staticmethod
+    def join(
+        output: Path, collector: str, host: str, warn: Callable[[str], None], sink: str, suffix: str
+    ) -> "SharedOutput":
+        key = os.getpid(), output.absolute(), collector
+        with _outputs_lock:
+            if key not in _outputs:
+                _outputs[key] = SharedOutput(key[1], collector, host, warn)
+            shared = _outputs[key]
+            if sink in shared.sinks or suffix in shared.sinks.values():
+                raise UsageError(f"the sink {sink} is given twice; name each sink once")
+            shared.sinks = shared.sinks | {sink: suffix}  # Replaced, since others read it unlocked.
+        return shared
+
+    def leave(self, sink: str) -> None:
+        """Returns once that sink's files are on disk."""
+        for directory in self._open_directories():
+            self._save(directory, now=True)
+        self.syncer.run_now()
+        with _outputs_lock:
+            self.sinks = {name: suffix for name, suffix in self.sinks.items() if name != sink}
+            if self.sinks:
+                return
+            del _outputs[os.getpid(), self.root.path, self._collector]
+        self.syncer.stop()
+        self._update_index()
+        self.root.close()
+
+    def directory_for(self, batch: Batch, *, resuming: bool, rotating: bool) -> ProcessDirectory:
+        key = batch.collector, batch.process.process
+        with self._lock:
+            if key not in self._directories:
+                self._directories[key] = self._claim(batch, resuming, rotating)
+            return self._directories[key]
+
+    def _claim(self, batch: Batch, resuming: bool, rotating: bool) -> ProcessDirectory:
+        run = self._run_of(self._host, self._collector)
+        if resuming and not run:  # A repair adds to the run of the collector that died.
+            run = self._run_of(batch.process.host, batch.collector)
+        manifest = Manifest(
+            **msgspec.structs.asdict(batch.process) | {"complete": False},
+            collector=batch.collector,
+            run=run,
+            first_seq=batch.first_seq,
+            rotating=rotating,
+            writer=self._presence,
+        )
+        name = safe_name(batch.process.host)
+        with self.root.child(name, create=True) as host:
+            if found := self._claims[name].find(host, manifest):
+                directory, earlier = found
+                manifest = msgspec.structs.replace(
+                    earlier, writer=self._presence, rotating=rotating or earlier.rotating
+                )
+            else:
+                self.reserve.take(_DIRECTORY_BYTES, bookkeeping=True)
+                directory = self._claims[name].create(host, manifest)
+        with directory:
+            claimed = ProcessDirectory(self.root, directory, manifest)
+        self.mark_dirty(claimed, MANIFEST, ".")
+        with self._dirty_lock:
+            self._grown_hosts.add(name)
+        return claimed
+
+    def _run_of(self, host: str, collector: str) -> str:
+        if collector not in self._runs:
+            info = read_document(collector_path(self.root.path, host, collector), CollectorInfo)
+            self._runs[collector] = info.run if info else ""
+        return self._runs[collector]
+
+    def finish(self, directory: ProcessDirectory, sink: str) -> None:
+        """The last sink to finish with a directory writes its manifest."""
+        directory.finish(sink)
+        with self._lock:
+            if directory.finished >= self.sinks.keys():
+                self._save(directory, now=True)
+                self._directories.pop(directory.key, None)
+
+    def count_files(self, directory: ProcessDirectory, change: int) -> None:
+        """Of the ended processes that rotation has emptied, only the latest keep a manifest."""
+        with self._lock:
+            directory.files += change
+            if directory.files or directory.key in self._directories:
+                return
+            self._emptied.append(directory)
+            if len(self._emptied) > _EMPTIED_DIRECTORIES_KEPT:
+                oldest = self._emptied.popleft()
+                with self._reporting("rotate"):
+                    count_rotated_process(self.root, oldest, self._collector)
+                    oldest.remove()
+
+    def mark_dirty(self, directory: ProcessDirectory, *names: str) -> None:
+        with self._dirty_lock:
+            self._dirty[directory].update(names)
+
+    def _open_directories(self) -> list[ProcessDirectory]:
+        with self._lock:
+            return list(self._directories.values())
+
+    def _save(self, directory: ProcessDirectory, *, now: bool) -> None:
+        with self._reporting("write a manifest in"):
+            if directory.save(now=now) and (now or directory.finished):
+                self.mark_dirty(directory, MANIFEST, ".")
+
+    def _sync(self) -> None:
+        if time.monotonic() - self._touched_at > HEARTBEAT_SECONDS / 2:
+            self._touched_at = time.monotonic()
+            touch_collector(self.root.path, self._host, self._collector)
+        for directory in self._open_directories():
+            self._save(directory, now=False)
+        with self._dirty_lock:
+            dirty, self._dirty = self._dirty, defaultdict(set)
+            hosts, self._grown_hosts = self._grown_hosts, set()
+        many = sum(map(len, dirty.values())) > _MOST_SEPARATE_SYNCS
+        if many and sync_file_system(self.root.descriptor):
+            return
+        for directory, names in dirty.items():
+            with (
+                self._reporting("sync"),
+                contextlib.suppress(FileNotFoundError),
+                directory.open() as opened,
+            ):
+                for name in sorted(names, reverse=True):
+                    sync_entry(opened.descriptor, name)
+        for name in (*hosts, ".") if hosts else ():
+            with self._reporting("sync"):
+                sync_entry(self.root.descriptor, name)
+
+    def _update_index(self) -> None:
+        with self._reporting("write the index of"):
+            update_index(self.root, self._claims)
+
+    @contextlib.contextmanager
+    def _reporting(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            self._warn(str(error))
+        except OSError as error:
+            # A full disk is reported by the sinks, and some file systems cannot sync a directory.
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EINVAL):
+                self._warn(f"cannot {action} {self.root.path}: {error.strerror}")

@@ -1,0 +1,86 @@
+"""One process directory, as it was when it was opened for reading."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from hrrstream.model._batch import Batch
+from hrrstream.model._frame import DamagedFrame
+from hrrstream.store import _bodies
+from hrrstream.store._events_file import (
+    READABLE,
+    EventsFile,
+    IndexedFile,
+    events_files_in,
+    ignore,
+    open_events,
+)
+from hrrstream.store._layout import ARCHIVE, BLOBS
+from hrrstream.store._manifest import Manifest, read_manifest
+
+_UNKNOWN_COLLECTOR = "unknown"
+
+
+class StoredDirectory:
+    def __init__(
+        self, path: Path, manifest: Manifest, files: list[EventsFile], names: list[str]
+    ) -> None:
+        self.path = path
+        self.manifest = manifest
+        self.files = files
+        self.has_blobs = BLOBS in names
+        self.has_manifest = True
+        for file in files:
+            if isinstance(file, IndexedFile):
+                file.like = self.blank()
+
+    @property
+    def running(self) -> bool:
+        return any(file.running for file in self.files)
+
+    def blank(self) -> Batch:
+        """A batch of this process with nothing in it."""
+        return Batch.empty(self.manifest.row(), self.manifest.collector, 0)
+
+
+def open_directory(
+    path: Path, writing: Callable[[Manifest], bool] = lambda manifest: False
+) -> StoredDirectory | None:
+    """None if nothing in it says which process it is. `writing` tells if its writer lives."""
+    # In this order, a file whose writer finishes meanwhile is never taken for a cut one.
+    manifest = read_manifest(path)
+    closed = {c.suffix for c in manifest.sinks.values() if c.closed} if manifest else set()
+    names = os.listdir(path)
+    files = []
+    for number, suffix in events_files_in(names):
+        running = manifest is not None and suffix not in closed and writing(manifest)
+        try:
+            files.append(open_events(path, number, suffix, running=running))
+        except FileNotFoundError:
+            continue  # Rotated away just now.
+    if manifest:
+        return StoredDirectory(path, manifest, files, names)
+    if not (manifest := _infer_manifest(path, files)):
+        return None
+    directory = StoredDirectory(path, manifest, files, names)
+    directory.has_manifest = False
+    return directory
+
+
+def _infer_manifest(path: Path, files: list[EventsFile]) -> Manifest | None:
+    for file in files:
+        for extent in file.scan(ignore):
+            try:
+                state = file.load_state(extent)
+            except DamagedFrame:
+                continue
+            row = msgspec.structs.asdict(state.process)
+            return Manifest(**row, collector=state.collector, first_seq=extent.first_seq)
+    for file in files:
+        if file.suffix in READABLE and file.suffix != ARCHIVE:
+            process = _bodies.identify(file.suffix, file.data, path.absolute().parent.name)
+            if process:
+                return Manifest(**msgspec.structs.asdict(process), collector=_UNKNOWN_COLLECTOR)
+    return None

@@ -1,0 +1,65 @@
+"""One sink's files for one recording."""
+
+from collections.abc import Iterator
+
+from hrrstream.model._batch import Batch
+from hrrstream.store._appender import Appender, Format
+from hrrstream.store._events_file import events_files_in, ignore, open_events
+from hrrstream.store._layout import index_file
+from hrrstream.store._process_directory import ProcessDirectory
+from hrrstream.store._ranges import Ranges
+from hrrstream.store._stored_directory import open_directory
+from hrrstream.store._trim import trim
+
+
+class Stream:
+    def __init__(self, directory: ProcessDirectory) -> None:
+        self.directory = directory
+        self.file: Appender | None = None
+        self.next_number = 0
+        self.stored = Ranges()
+        self.final = False
+        self.blobs: dict[str, int] = {}
+        """Under rotation, the sizes of those that came with the current file."""
+        self.state: bytes | None = None
+        """Under rotation, the last process row and open spans, to start the next file with."""
+
+    def resume(self, format: Format) -> list[Appender]:
+        """Takes up what is already there. Returns the files, of which `file` can be the last."""
+        with self.directory.open() as directory:
+            numbers = [n for n, s in events_files_in(directory.names()) if s == format.suffix]
+            self.next_number = max(numbers, default=-1) + 1
+            if format.indexed:
+                # Left by a writer that died before the file it describes had its name.
+                orphan = index_file(self.next_number, format.suffix)
+                if directory.check(orphan):
+                    directory.remove(orphan)
+            stored = open_directory(directory.path) if numbers else None
+            found = []
+            for file in stored.files if stored else ():
+                if file.suffix != format.suffix or not (kept := trim(directory, file)).size:
+                    continue
+                appender = Appender(format, file.number)
+                appender.size, appender.index_size = kept.size, kept.index_size
+                for extent in open_events(directory.path, file.number, file.suffix).scan(ignore):
+                    appender.rows += extent.rows
+                    appender.batches += 1
+                    appender.next_seq = max(appender.next_seq, extent.next_seq)
+                    self.stored.add(extent.first_seq, extent.next_seq)
+                    self.final |= extent.final
+                self.file = None if kept.sealed else appender
+                found.append(appender)
+        return found
+
+    def unstored(self, batch: Batch) -> Iterator[Batch]:
+        """The parts of `batch` that these files still lack."""
+        if batch.first_seq >= self.stored.stop and (len(batch) or not self.final):
+            yield batch
+            return
+        gaps = self.stored.gaps(batch.first_seq, batch.next_seq) if len(batch) else []
+        for start, stop in gaps:
+            part = batch.from_seq(start)
+            if count := len(part) - len(part.from_seq(stop)):
+                yield part.slice(0, count).replace(final=batch.final and stop == batch.next_seq)
+        if batch.final and not self.final:
+            yield batch.slice(len(batch), len(batch))

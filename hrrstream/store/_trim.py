@@ -1,0 +1,94 @@
+"""Cutting an events file back to its last whole batch."""
+
+import dataclasses
+import os
+from collections import deque
+
+from hrrstream.model._frame import DamagedFrame
+from hrrstream.store._directory import Directory, write_at
+from hrrstream.store._events_file import READABLE, EventsFile, IndexedFile, ignore
+from hrrstream.store._index import Extent, pack_entry
+from hrrstream.store._layout import index_file
+
+# A power cut can leave holes anywhere in what was not yet synced, not only in the last batch.
+_MOST_BATCHES_CHECKED = 1024
+
+
+@dataclasses.dataclass
+class Trimmed:
+    size: int
+    index_size: int
+    removed_bytes: int = 0
+    sealed: bool = False
+    """It has a trailer, or is otherwise not to be added to."""
+
+
+def trim(directory: Directory, file: EventsFile) -> Trimmed:
+    """Safe to interrupt and repeat. A file without one whole batch is deleted."""
+    name = file.data.path.name
+    index = file.index if isinstance(file, IndexedFile) else None
+    index_name = index_file(file.number, file.suffix)
+    directory.check(name)
+    directory.check(index_name)
+    tail: deque[Extent] = deque(file.scan(ignore), _MOST_BATCHES_CHECKED)
+    if file.sealed_at is not None:
+        holder = index or file.data
+        extra = holder.size - file.sealed_at
+        if extra:
+            _cut(directory, holder.path.name, file.sealed_at)
+        return Trimmed(
+            file.data.size - extra * (not index), index.size if index else 0, extra, True
+        )
+    if not index and file.suffix not in READABLE:
+        return Trimmed(file.data.size, 0, sealed=True)
+    while tail and not _is_whole(file, tail[-1]):
+        tail.pop()
+    if not tail:
+        directory.remove(name)
+        directory.remove(index_name)
+        return Trimmed(0, 0, file.data.size, sealed=True)
+    size = tail[-1].offset + tail[-1].size
+    # The index first: an entry that outlived its batch would be taken for the next one's.
+    index_size = _mend_index(directory, file, tail[-1]) if isinstance(file, IndexedFile) else 0
+    if size < file.data.size:
+        _cut(directory, name, size)
+    return Trimmed(size, index_size, file.data.size - size)
+
+
+def _is_whole(file: EventsFile, extent: Extent) -> bool:
+    try:
+        file.verify(extent)
+    except DamagedFrame:
+        return False
+    return True
+
+
+def _mend_index(directory: Directory, file: IndexedFile, last: Extent) -> int:
+    """Ends it with the entry of `last`, adding entries for whole batches that have none."""
+    end, additions = 0, bytearray()
+    if last.state_offset:
+        end = last.state_offset + last.state_size
+    else:
+        for extent in file.scan(ignore):
+            if extent.state_offset:
+                end, additions = extent.state_offset + extent.state_size, bytearray()
+            elif extent.offset <= last.offset:
+                additions += pack_entry(extent)
+        if not end and file.header:
+            additions[:0] = pack_entry(file.header)
+    name = index_file(file.number, file.suffix)
+    if not file.index:
+        os.close(directory.create_file(name))
+    if additions or (file.index and end < file.index.size):
+        _cut(directory, name, end, bytes(additions))
+    return end + len(additions)
+
+
+def _cut(directory: Directory, name: str, size: int, then: bytes = b"") -> None:
+    descriptor = directory.open_file(name)
+    try:
+        os.ftruncate(descriptor, size)
+        write_at(descriptor, then, size)
+        os.fdatasync(descriptor)
+    finally:
+        os.close(descriptor)
