@@ -77,13 +77,21 @@ class RowBuilder:
     def nbytes(self) -> int: ...
     def take_table(self, first_seq: int, /) -> Table: ...
 
+class ContentWriter:
+    """Keeps its memory between frames, for one thread at a time."""
+
+    def write(
+        self, description: bytes, rows: Table, open_spans: Table, thorough: bool, /
+    ) -> tuple[bytes | memoryview, bytes | memoryview, _Extent]:
+        """A frame's main and noise streams, uncompressed. ValueError if they are too large.
+
+        They are views of the writer's memory: do not touch them after its next call.
+        """
+
+    def reset(self) -> None: ...
+
 def empty_table(first_seq: int, /) -> Table: ...
 def concat_tables(tables: list[Table], /) -> Table: ...
-def write_content(
-    description: bytes, rows: Table, open_spans: Table, thorough: bool, /
-) -> tuple[bytes, bytes, _Extent]:
-    """A frame's main and noise streams, uncompressed. ValueError if they are too large."""
-
 def read_content(main: bytes, noise: bytes, declared_rows: int, /) -> tuple[bytes, Table, Table]:
     """The description, rows and open spans. Raises DamagedContent."""
 

@@ -98,6 +98,8 @@ class Batch:
         `level` is zstd's, up to 22. Levels above 1 are smaller and much slower to write.
         """
         if level not in self._frames:
+            if not 1 <= level <= 22:
+                raise UsageError(f"{level} is not a compression level; give one from 1 to 22")
             description = Description(self.process, self.collector, self.sequence)
             frame = encode_frame(description, self.table, self._open_table, self.final, level)
             self._frames[level] = frame

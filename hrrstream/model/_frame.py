@@ -1,7 +1,7 @@
 """A batch as bytes: a header, then its columns in zstd frames. See docs/frame-format.md."""
 
+import collections
 import struct
-import threading
 import zlib
 from typing import Any, TypeAlias
 
@@ -70,15 +70,51 @@ class Description(msgspec.Struct, array_like=True):
     sequence: int
 
 
-class _Codecs(threading.local):
-    """zstd's contexts are costly to make, and serve one thread at a time."""
+class _Codec:
+    """Contexts and scratch memory, which cost more to make than a frame does to encode."""
 
     def __init__(self) -> None:
-        self.fast = zstandard.ZstdCompressor(level=1, write_checksum=True)
-        self.decompressor = zstandard.ZstdDecompressor()
+        self._writer = _native.ContentWriter()
+        self._fast = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        self._decompressor = zstandard.ZstdDecompressor()
+
+    def __enter__(self) -> "_Codec":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._writer.reset()
+        _idle_codecs.append(self)
+
+    def compress(
+        self, description: bytes, rows: _native.Table, open_spans: _native.Table, level: int
+    ) -> tuple[bytes, bytes, tuple[int, int, bool]]:
+        main, noise, extent = self._writer.write(description, rows, open_spans, level > 1)
+        compressor = self._fast
+        if level != 1:
+            compressor = zstandard.ZstdCompressor(level=level, write_checksum=True)
+        return compressor.compress(main), compressor.compress(noise) if noise else b"", extent
+
+    def decompress(self, part: memoryview, limit: int) -> bytes:
+        with part:
+            if not part:
+                return b""
+            parameters = zstandard.get_frame_parameters(part)
+            # zstandard allocates the declared size whatever limit it is given.
+            if parameters.content_size > limit:
+                raise ValueError("it declares more data than a frame may hold")
+            if not parameters.has_checksum:
+                raise ValueError("it has no checksum")
+            return self._decompressor.decompress(part, allow_extra_data=False)
 
 
-_codecs = _Codecs()
+def _borrow_codec() -> _Codec:
+    try:
+        return _idle_codecs.pop()
+    except IndexError:
+        return _Codec()
+
+
+_idle_codecs: collections.deque[_Codec] = collections.deque(maxlen=4)
 _description_decoder = msgspec.msgpack.Decoder(Description)
 _DEFAULT_PROCESS = Process(process=-1, host="", pid=-1)
 
@@ -126,15 +162,12 @@ def encode_frame(
 ) -> bytes:
     if max(len(rows), len(open_spans)) > MAX_ROWS:
         raise Error(f"a frame cannot hold more than {MAX_ROWS:,} rows; slice the batch")
+    packed = _pack(description)
     try:
-        main, noise, extent = _native.write_content(_pack(description), rows, open_spans, level > 1)
+        with _borrow_codec() as codec:
+            main, noise, extent = codec.compress(packed, rows, open_spans, level)
     except ValueError as error:
         raise Error(f"{error}; slice the batch") from None
-    compressor = _codecs.fast
-    if level != 1:
-        compressor = zstandard.ZstdCompressor(level=level, write_checksum=True)
-    main = compressor.compress(main)
-    noise = noise and compressor.compress(noise)
     start_ts, end_ts, unended = extent
     flags = _FINAL * final | _UNENDED * unended
     sizes = (HEADER_SIZE + len(main) + len(noise), len(main), len(rows), len(open_spans))
@@ -150,9 +183,9 @@ def decode_frame(frame: Bytes) -> tuple[FrameHeader, Description, _native.Table,
         raise DamagedFrame(f"the frame has {len(frame):,} bytes, but declares {header.size:,}")
     main_end = HEADER_SIZE + header.main_size
     try:
-        with memoryview(frame) as view:
-            main = _decompress(view[HEADER_SIZE:main_end], _native.MAX_DECODED_BYTES)
-            noise = _decompress(view[main_end:], _native.MAX_DECODED_BYTES - len(main))
+        with memoryview(frame) as view, _borrow_codec() as codec:
+            main = codec.decompress(view[HEADER_SIZE:main_end], _native.MAX_DECODED_BYTES)
+            noise = codec.decompress(view[main_end:], _native.MAX_DECODED_BYTES - len(main))
         packed, rows, open_spans = _native.read_content(main, noise, header.rows)
         description = _description_decoder.decode(packed)
     except (zstandard.ZstdError, ValueError, RecursionError, msgspec.DecodeError) as error:
@@ -168,19 +201,6 @@ def decode_frame(frame: Bytes) -> tuple[FrameHeader, Description, _native.Table,
 
 def _with_checksum(fields: bytes) -> bytes:
     return fields + zlib.crc32(fields).to_bytes(_CHECKSUM_SIZE, "little")
-
-
-def _decompress(part: memoryview, limit: int) -> bytes:
-    with part:
-        if not part:
-            return b""
-        parameters = zstandard.get_frame_parameters(part)
-        # zstandard allocates the declared size whatever limit it is given.
-        if parameters.content_size > limit:
-            raise ValueError("it declares more data than a frame may hold")
-        if not parameters.has_checksum:
-            raise ValueError("it has no checksum")
-        return _codecs.decompressor.decompress(part, allow_extra_data=False)
 
 
 def _pack(description: Description) -> bytes:

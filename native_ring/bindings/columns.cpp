@@ -72,10 +72,15 @@ nb::list stats_rows(const Table& table) {
   return rows;
 }
 
-nb::tuple write_content(const nb::bytes& description, const Table& rows, const Table& open_spans,
-                        bool thorough) {
-  // Kept between frames, since fresh memory would cost more in page faults than the encoding does.
-  thread_local ContentWriter writer;
+nb::object borrowed_view(const Buffer& buffer) {
+  if (!buffer.size()) return to_bytes("");
+  PyObject* view = PyMemoryView_FromMemory(buffer.data(), Py_ssize_t(buffer.size()), PyBUF_READ);
+  if (!view) throw nb::python_error();
+  return nb::steal(view);
+}
+
+nb::tuple write_content(ContentWriter& writer, const nb::bytes& description, const Table& rows,
+                        const Table& open_spans, bool thorough) {
   const std::string_view described = to_view(description);
   const Extent covered = over_rows(rows.rows() + open_spans.rows(), [&] {
     writer.reset();
@@ -83,9 +88,8 @@ nb::tuple write_content(const nb::bytes& description, const Table& rows, const T
     write_frame(writer, described, rows, open_spans);
     return extent(rows);
   });
-  const nb::bytes main = to_bytes(writer.main.view()), noise = to_bytes(writer.noise.view());
-  writer.reset();
-  return nb::make_tuple(main, noise, extent_tuple(covered));
+  return nb::make_tuple(borrowed_view(writer.main), borrowed_view(writer.noise),
+                        extent_tuple(covered));
 }
 
 nb::tuple read_content(const nb::bytes& main, const nb::bytes& noise, size_t declared_rows) {
@@ -143,13 +147,18 @@ void bind_columns(nb::module_& module) {
         return to_bytes(over_rows(self.rows, [&] { return self.lines.read(enough); }).view());
       });
 
+  nb::class_<ContentWriter>(module, "ContentWriter")
+      .def(nb::init<>())
+      .def("write", write_content)
+      .def("reset", &ContentWriter::reset);
+
   module.def("empty_table", [](int64_t first_seq) {
     auto table = std::make_shared<Table>();
     table->first_seq = first_seq;
     return table;
   });
   module.def("concat_tables", concat_tables);
-  module.def("write_content", write_content);
+
   module.def("read_content", read_content);
   module.def("allow_vector_instructions", allow_vector_instructions);
   bind_arrow(module);

@@ -115,7 +115,7 @@ class RowBuilder {
     };
     writer_.start_row();
     if (args) {
-      for (const auto [key, item] : *args) field(text(key), item);
+      for (const auto [key, item] : *args) field(writer_.key(Utf8(key)), item);
     }
     writer_.finish_row(row);
   }

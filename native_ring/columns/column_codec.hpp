@@ -46,11 +46,14 @@ class ContentWriter {
 
  private:
   void insert_length(size_t start);
-  void transformed(std::span<const int64_t> values, Transform transform);
+  template <typename T>
+  void dense(std::span<const T> values);
+  template <typename T>
+  void transformed(std::span<const T> values, Transform transform);
   void plane(std::span<const uint8_t> bytes);
 
   bool thorough_ = false;
-  Buffer widened_, present_, quotients_, planes_;
+  Buffer present_, quotients_, planes_;
 };
 
 struct Damaged : std::runtime_error {

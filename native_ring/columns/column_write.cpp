@@ -32,7 +32,8 @@ struct Sample {
   std::vector<uint64_t> offsets, steps;
   bool falls = false;
 
-  Sample(Values values, bool thorough) {
+  template <typename T>
+  Sample(std::span<const T> values, bool thorough) {
     constexpr size_t kRuns = 4;
     const size_t stride = (values.size() - 1) / kRuns;
     const size_t run = std::min<size_t>(stride, thorough ? 16384 : 64);
@@ -41,7 +42,7 @@ struct Sample {
     int64_t least = INT64_MAX;
     for (size_t start = 1; offsets.size() < kRuns * run; start += stride) {
       for (size_t at = start; at < start + run; ++at) {
-        least = std::min(least, values[at]);
+        least = std::min<int64_t>(least, values[at]);
         falls |= values[at] < values[at - 1];
         offsets.push_back(values[at]);
         steps.push_back(uint64_t(values[at]) - values[at - 1]);
@@ -70,9 +71,10 @@ double estimate_bits(std::span<const uint64_t> words) {
 }
 
 // The largest number that divides all distances between values, or any below kLeastUnit.
-uint64_t common_divisor(Values values) {
+template <typename T>
+uint64_t common_divisor(std::span<const T> values) {
   uint64_t divisor = 0;
-  for (const int64_t value : values) {
+  for (const T value : values) {
     const uint64_t distance = uint64_t(std::max(value, values[0])) - std::min(value, values[0]);
     if (!divisor || distance % divisor) divisor = std::gcd(divisor, distance);
     if (divisor && divisor < kLeastUnit) break;
@@ -92,7 +94,7 @@ bool looks_random(std::span<const uint8_t> bytes) {
 }  // namespace
 
 void ContentWriter::reset() {
-  for (Buffer* buffer : {&main, &noise, &widened_, &present_, &quotients_, &planes_}) {
+  for (Buffer* buffer : {&main, &noise, &present_, &quotients_, &planes_}) {
     if (buffer->capacity() > kMostKeptBytes) *buffer = {};
     buffer->truncate(0);
   }
@@ -114,11 +116,9 @@ void ContentWriter::insert_length(size_t start) {
   std::memcpy(body, digits, count);
 }
 
-void ContentWriter::column(std::span<const uint32_t> values) {
-  const auto widened = scratch<int64_t>(widened_, values.size());
-  std::ranges::copy(values, widened.begin());
-  column(widened);
-}
+void ContentWriter::column(Values values) { dense(values); }
+
+void ContentWriter::column(std::span<const uint32_t> values) { dense(values); }
 
 void ContentWriter::nullable_column(Values values) {
   if (values.size() < kFewValues || std::ranges::find(values, 0) == values.end()) {
@@ -136,9 +136,10 @@ void ContentWriter::nullable_column(Values values) {
   column(present.first(count));
 }
 
-void ContentWriter::column(Values values) {
+template <typename T>
+void ContentWriter::dense(std::span<const T> values) {
   if (values.empty()) return;
-  if (!std::memcmp(values.data(), values.data() + 1, values.size_bytes() - sizeof(int64_t))) {
+  if (!std::memcmp(values.data(), values.data() + 1, values.size_bytes() - sizeof(T))) {
     number(uint64_t(Encoding::offset));
     signed_number(values.front());
     return number(0);
@@ -151,7 +152,8 @@ void ContentWriter::column(Values values) {
   }
   const Sample sample(values, thorough_);
   const double step_bits = estimate_bits(sample.steps);
-  const bool by_steps = step_bits < estimate_bits(sample.offsets);
+  const auto transform =
+      step_bits < estimate_bits(sample.offsets) ? Transform::rising : Transform::offset;
   // Times that were microseconds, and aligned sizes and addresses, share a divisor.
   if (const uint64_t unit = step_bits ? common_divisor(values) : 1; unit >= kLeastUnit) {
     const uint64_t least = value_range(values).min;
@@ -161,12 +163,13 @@ void ContentWriter::column(Values values) {
     number(uint64_t(Encoding::scaled));
     signed_number(int64_t(least));
     number(unit);
-    values = quotients;
+    return transformed(Values(quotients), transform);
   }
-  transformed(values, by_steps ? Transform::rising : Transform::offset);
+  transformed(values, transform);
 }
 
-void ContentWriter::transformed(Values values, Transform transform) {
+template <typename T>
+void ContentWriter::transformed(std::span<const T> values, Transform transform) {
   const Range range = transform == Transform::offset ? value_range(values) : step_range(values);
   uint64_t base = range.min, largest = range.max - base;
   if (transform != Transform::offset && range.min < 0 && largest) {

@@ -158,7 +158,7 @@ void ArgsParser::pack(int depth) {
 }
 
 void ArgsParser::member(RowWriter& writer) {
-  const uint32_t key = writer.text(string());
+  const uint32_t key = writer.key(string());
   expect(':');
   const char first = peek();
   if (first == '"') return writer.text_field(key, string());

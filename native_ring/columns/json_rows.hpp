@@ -46,7 +46,8 @@ class JsonArgs {
 
   // Writes the row's fields as an object, or nothing if it has none.
   void put(Buffer& out, const Shape& shape);
-  // No less than the bytes that `put` would write.
+  // No less than the bytes that `put` would write. A walk that only measures may leave out rows
+  // whose fields are all numbers.
   size_t measure(const Shape& shape);
 
   std::string_view quoted(uint32_t string) { return strings_.at(string); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <limits>
 
 namespace hrrs {
 namespace {
@@ -35,12 +36,13 @@ auto vectorized(Loop loop) {
 template <typename Item>
 Range range_of(size_t count, Item item) {
   return vectorized([=] {
-    // Several independent minima, since a 64-bit comparison takes cycles to finish.
+    using T = decltype(item(0));
+    // Several independent minima, since a comparison takes cycles to finish.
     constexpr size_t kLanes = 32;
-    int64_t lows[kLanes], highs[kLanes];
-    std::ranges::fill(lows, INT64_MAX);
-    std::ranges::fill(highs, INT64_MIN);
-    const auto include = [&](size_t lane, int64_t value) {
+    T lows[kLanes], highs[kLanes];
+    std::ranges::fill(lows, std::numeric_limits<T>::max());
+    std::ranges::fill(highs, std::numeric_limits<T>::min());
+    const auto include = [&](size_t lane, T value) {
       lows[lane] = value < lows[lane] ? value : lows[lane];
       highs[lane] = value > highs[lane] ? value : highs[lane];
     };
@@ -53,9 +55,50 @@ Range range_of(size_t count, Item item) {
   });
 }
 
+// `Word` is the narrowest type that holds `width` bytes: the more fit in a vector, the faster.
+template <typename Word, typename T>
+void split_words(std::span<const T> values, Transform transform, Word base, int width,
+                 uint8_t* planes) {
+  vectorized([=] {
+    Word words[kChunk];
+    for (size_t start = 0; start < values.size(); start += kChunk) {
+      const size_t count = std::min(kChunk, values.size() - start);
+      const T* x = values.data() + start;
+      if (transform == Transform::offset) {
+        for (size_t i = 0; i < count; ++i) words[i] = Word(x[i]) - base;
+      } else {
+        for (size_t i = 0; i < count; ++i) words[i] = Word(x[i]) - Word((x - 1)[i]) - base;
+      }
+      if (transform == Transform::zigzag) {
+        for (size_t i = 0; i < count; ++i) {
+          words[i] = Word(words[i] << 1) ^ Word(0 - (words[i] >> (8 * sizeof(Word) - 1)));
+        }
+      }
+      for (int plane = 0; plane < width; ++plane) {
+        uint8_t* out = planes + plane * values.size() + start;
+        for (size_t i = 0; i < count; ++i) out[i] = uint8_t(words[i]);
+        if (plane + 1 == width) break;
+        for (size_t i = 0; i < count; ++i) words[i] >>= 8;
+      }
+    }
+  });
+}
+
+template <typename T>
+void split(std::span<const T> values, Transform transform, uint64_t base, int width,
+           uint8_t* planes) {
+  if (width <= 2) return split_words(values, transform, uint16_t(base), width, planes);
+  if (width <= 4) return split_words(values, transform, uint32_t(base), width, planes);
+  split_words(values, transform, base, width, planes);
+}
+
 }  // namespace
 
 Range value_range(std::span<const int64_t> values) {
+  return range_of(values.size(), [x = values.data()](size_t i) { return x[i]; });
+}
+
+Range value_range(std::span<const uint32_t> values) {
   return range_of(values.size(), [x = values.data()](size_t i) { return x[i]; });
 }
 
@@ -64,26 +107,19 @@ Range step_range(std::span<const int64_t> values) {
                   [x = values.data()](size_t i) { return int64_t(uint64_t(x[i + 1]) - x[i]); });
 }
 
+Range step_range(std::span<const uint32_t> values) {
+  return range_of(values.size() - 1,
+                  [x = values.data()](size_t i) { return int32_t(x[i + 1] - x[i]); });
+}
+
 void split_planes(std::span<const int64_t> values, Transform transform, uint64_t base, int width,
                   uint8_t* planes) {
-  vectorized([=] {
-    uint64_t words[kChunk];
-    for (size_t start = 0; start < values.size(); start += kChunk) {
-      const size_t count = std::min(kChunk, values.size() - start);
-      const int64_t* x = values.data() + start;
-      if (transform == Transform::offset) {
-        for (size_t i = 0; i < count; ++i) words[i] = x[i] - base;
-      } else if (const int64_t* before = x - 1; transform == Transform::rising) {
-        for (size_t i = 0; i < count; ++i) words[i] = x[i] - base - before[i];
-      } else {
-        for (size_t i = 0; i < count; ++i) words[i] = zigzag(x[i] - base - before[i]);
-      }
-      for (int plane = 0; plane < width; ++plane) {
-        uint8_t* out = planes + plane * values.size() + start;
-        for (size_t i = 0; i < count; ++i) out[i] = uint8_t(words[i] >> 8 * plane);
-      }
-    }
-  });
+  split(values, transform, base, width, planes);
+}
+
+void split_planes(std::span<const uint32_t> values, Transform transform, uint64_t base, int width,
+                  uint8_t* planes) {
+  split(values, transform, base, width, planes);
 }
 
 void join_planes(std::span<const Plane> planes, Transform transform, uint64_t base,

@@ -21,12 +21,16 @@ struct Range {
 };
 
 Range value_range(std::span<const int64_t> values);
-// Of the differences between neighbours.
+Range value_range(std::span<const uint32_t> values);
+// Of the differences between neighbours. 32-bit values are indexes, and so below 2^31.
 Range step_range(std::span<const int64_t> values);
+Range step_range(std::span<const uint32_t> values);
 
 // Writes byte p of the i-th stored word to planes[p * values.size() + i], for each p < width.
 // Transforms other than `offset` read the value before `values`.
 void split_planes(std::span<const int64_t> values, Transform transform, uint64_t base, int width,
+                  uint8_t* planes);
+void split_planes(std::span<const uint32_t> values, Transform transform, uint64_t base, int width,
                   uint8_t* planes);
 
 // One byte of every stored word: `bytes`, or if that is null, `constant` throughout.

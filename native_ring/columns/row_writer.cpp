@@ -4,7 +4,17 @@
 
 namespace hrrs {
 
+uint32_t RowWriter::key(std::string_view bytes) {
+  const FieldColumn* likely = likely_column(columns_.size());
+  return likely && table().strings.at(likely->key) == bytes ? likely->key : text(bytes);
+}
+
+const FieldColumn* RowWriter::likely_column(size_t place) const {
+  return place < earlier_columns_.size() ? &table().fields[earlier_columns_[place]] : nullptr;
+}
+
 void RowWriter::start_row() {
+  earlier_columns_.swap(columns_);
   columns_.clear();
   words_.clear();
 }
@@ -17,7 +27,9 @@ void RowWriter::field(uint32_t key, FieldType type, int64_t word) {
     columns_.emplace_back();
     words_.emplace_back();
   }
-  columns_[place] = builder_.column(key, type);
+  const FieldColumn* likely = likely_column(place);
+  const bool as_before = likely && likely->key == key && likely->type == type;
+  columns_[place] = as_before ? earlier_columns_[place] : builder_.column(key, type);
   words_[place] = word;
 }
 
@@ -45,6 +57,7 @@ void RowWriter::finish_row(const Row& row) {
 }
 
 Table RowWriter::finish() {
+  columns_.clear();
   start_row();
   return builder_.finish();
 }

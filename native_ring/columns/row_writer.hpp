@@ -22,6 +22,9 @@ class RowWriter {
  public:
   uint32_t text(std::string_view bytes) { return builder_.text(bytes); }
 
+  // The same for the key of the row's next field, which is quick if the row before had it there.
+  uint32_t key(std::string_view bytes);
+
   // Forgets the fields given so far. Call it first for each row.
   void start_row();
   // A key that comes again replaces the earlier value.
@@ -42,12 +45,14 @@ class RowWriter {
   Table finish();
 
  private:
+  const FieldColumn* likely_column(size_t place) const;
   void field(uint32_t key, FieldType type, int64_t word);
 
   TableBuilder builder_;
   std::vector<uint32_t> columns_;
   std::vector<int64_t> words_;
-  std::vector<uint32_t> place_of_key_;  // in columns_; stale unless that column has the key
+  std::vector<uint32_t> earlier_columns_;  // of the row before
+  std::vector<uint32_t> place_of_key_;     // in columns_; stale unless that column has the key
 };
 
 }  // namespace hrrs
