@@ -21,7 +21,7 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
-add_compile_options(-Wall -Wextra $<$<BOOL:${HRRS_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${HRRS_WERROR}>:-Werror>)
 if(HRRS_SANITIZE)
   add_compile_options(-fsanitize=${HRRS_SANITIZE} -fno-sanitize-recover=all -g)
   add_link_options(-fsanitize=${HRRS_SANITIZE})

@@ -115,12 +115,10 @@ typedef struct hrrs_span {
   uint64_t opaque[3];
 } hrrs_span;
 
-HRRS_API extern const uint32_t* hrrs_gate;
+extern __attribute__((visibility("default"))) const uint32_t* hrrs_gate;
 
 /* False while nothing listens, so that callers can skip preparing an event. */
-static inline int hrrs_enabled(void) {
-  return __atomic_load_n(hrrs_gate, __ATOMIC_RELAXED) != 0;
-}
+static inline int hrrs_enabled(void) { return __atomic_load_n(hrrs_gate, __ATOMIC_RELAXED) != 0; }
 
 /* Saves the look-up that each call otherwise makes. Null once the table of names is full. */
 HRRS_API const hrrs_site* hrrs_intern(const hrrs_event* event);

@@ -28,8 +28,9 @@ HRRS_API uint32_t hrrs_private_audience(const char* source, uint32_t device, int
 constexpr uint64_t HRRS_PRIVATE_AUDIENCE = 1ull << 32;
 constexpr int HRRS_PRIVATE_AUDIENCE_SHIFT = 33;
 
-// Has hrrs_flush, a disconnect and finalization call `flush` first, for a source that buffers.
-HRRS_API void hrrs_private_on_flush(void (*flush)(void));
+// Has hrrs_flush, hrrs_finalize and a disconnect call `flush` first, for a source that buffers.
+// exit() does not: by the time it reaches this library, the source's own has been torn down.
+HRRS_API void hrrs_private_on_flush(void (*flush)(int stopping));
 
 // How the Python module takes part. `release` drops the GIL before a wait and `acquire` takes it
 // back; they are used only while hrrs_private_thread's `holds_gil` is set, because C callers may

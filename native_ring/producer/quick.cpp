@@ -1,0 +1,129 @@
+// The quick way of emitting: one collector, a known name, numbers only, and room in the lane.
+// It is a clock read, plain stores and one release store. All else goes to events.cpp.
+#include "producer/spans.hpp"
+
+using namespace hrrs::producer;
+
+namespace {
+
+constexpr uint32_t kRealBits = 0x555555;
+constexpr uint32_t kLargestRecord = 8 * (4 + HRRS_MAX_NUMBERS);
+static_assert(HRRS_MAX_NUMBERS == kTypedFields);
+
+// Marks the thread busy and returns its one writer, if the quick way is open.
+[[gnu::always_inline]] inline Writer* claim(Thread* thread) {
+  if (!thread || thread->busy.load(relaxed)) [[unlikely]]
+    return nullptr;
+  set_busy(*thread, true);
+  Writer* writer = thread->only;
+  if (is_current(*thread) && writer && writer->used() + kLargestRecord <= writer->limit &&
+      writer->control->mode.load(relaxed) == kRunning && runtime.clock == kCpuCounter) [[likely]] {
+    return writer;
+  }
+  set_busy(*thread, false);
+  return nullptr;
+}
+
+[[gnu::always_inline]] inline Writer* claim(Thread* thread, const hrrs_site* site) {
+  Writer* writer = claim(thread);
+  if (!writer) [[unlikely]]
+    return nullptr;
+  // Pairs with the release in renew_route, so a record never gets ahead of its name.
+  if (site && site->route.load(acquire) == thread->plain_route && site->keys <= kTypedFields &&
+      !thread->externals && !thread->visible.runs_tasks) [[likely]] {
+    return writer;
+  }
+  set_busy(*thread, false);
+  return nullptr;
+}
+
+template <Type type>
+[[gnu::always_inline]] inline void write(Thread& thread, Writer& writer, const hrrs_site& site,
+                                         hrrs_id id, uint32_t types, const uint64_t* numbers) {
+  uint64_t* const record = writer.cursor();
+  uint64_t* at = record + 2;
+  if (type == Type::begin) *at++ = id;
+  const hrrs_id parent = thread.innermost;
+  *at = parent;
+  at += parent != 0;
+  const uint32_t keys = site.keys, words = at - record + keys;
+  for (uint32_t key = 0; key < keys; ++key) {
+    uint64_t number = numbers[key];
+    asm("" : "+r"(number));  // A wider load would stall on the caller's narrow stores.
+    at[key] = number;
+  }
+  record[0] =
+      Header::of(type, parent ? uint32_t(kParent) : 0, site.id, types & kRealBits, words).bits;
+  record[1] = read_cpu_counter();
+  writer.advance(words * 8, true);
+}
+
+[[gnu::noinline]] hrrs_id emit_generally(hrrs_span* span, const hrrs_site* site, uint32_t types,
+                                         const uint64_t* numbers) {
+  hrrs_field fields[HRRS_MAX_NUMBERS];
+  hrrs_event event{};
+  event.site = site;
+  event.fields = fields;
+  event.field_count = site ? std::min(site->keys, kTypedFields) : 0;
+  for (size_t index = 0; index < event.field_count; ++index) {
+    fields[index].key = {};
+    fields[index].type = types >> 2 * index & 1 ? HRRS_DOUBLE : HRRS_INT;
+    fields[index].value.u = numbers[index];
+  }
+  if (span) return hrrs_enter(span, &event);
+  hrrs_mark(&event);
+  return 0;
+}
+
+}  // namespace
+
+void hrrs_mark_numbers(const hrrs_site* site, uint32_t types, const uint64_t* numbers) {
+  Thread* thread = this_thread;
+  Writer* writer = claim(thread, site);
+  if (!writer) [[unlikely]]
+    return void(emit_generally(nullptr, site, types, numbers));
+  write<Type::mark>(*thread, *writer, *site, 0, types, numbers);
+  set_busy(*thread, false);
+}
+
+hrrs_id hrrs_enter_numbers(hrrs_span* span, const hrrs_site* site, uint32_t types,
+                           const uint64_t* numbers) {
+  if (!span) [[unlikely]]
+    return 0;
+  Thread* thread = this_thread;
+  Writer* writer = claim(thread, site);
+  if (!writer) [[unlikely]]
+    return emit_generally(span, site, types, numbers);
+  const hrrs_id id = next_id(*thread);
+  write<Type::begin>(*thread, *writer, *site, id, types, numbers);
+  const uint32_t on_stack = push_span(*thread, id) ? uint32_t(kOnStack) : 0;
+  *span = {id, {make_ticket(*thread, thread->slots | on_stack), 0, 0}};
+  set_busy(*thread, false);
+  return id;
+}
+
+void hrrs_end(hrrs_span* span, const hrrs_field* fields, size_t field_count) {
+  if (!span || !span->id) return;
+  Thread* thread = this_thread;
+  Writer* writer = field_count ? nullptr : claim(thread);
+  if (writer) [[likely]] {
+    const hrrs_id id = span->id;
+    const uint64_t ticket = span->opaque[kTicket];
+    const bool plain = (ticket & ~uint64_t(kOnStack)) == make_ticket(*thread, thread->slots) &&
+                       !(span->opaque[kHeldParent] | span->opaque[kCall] | id % 2) &&
+                       (!(ticket & kOnStack) || thread->innermost == id);
+    if (plain) [[likely]] {
+      uint64_t* const record = writer->cursor();
+      record[0] = Header::of(Type::end, 0, 0, 0, 3).bits;
+      record[1] = read_cpu_counter();
+      record[2] = id;
+      writer->advance(24, false);
+      if (ticket & kOnStack) pop_span(*thread, id);
+      span->id = 0;
+    }
+    set_busy(*thread, false);
+    if (plain) [[likely]]
+      return;
+  }
+  end_span(*span, nullptr, fields, field_count);
+}

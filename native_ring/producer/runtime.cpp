@@ -1,0 +1,269 @@
+// The life of the library in a process: loading, the gate, fork and finalization.
+#include <sched.h>
+#include <sys/auxv.h>
+
+#include <cstdlib>
+
+#include "producer/callbacks.hpp"
+#include "producer/retirement.hpp"
+#include "producer/state.hpp"
+
+namespace hrrs::producer {
+namespace {
+
+// In use before load() has run, and if it finds no memory.
+Gate private_gate;
+Word32 always_unforked{1};
+
+Word32 lock_word;
+int gate_fd = -1;
+ino_t gate_inode;
+bool attachable;
+std::atomic<void (*)(int)> source_flushes[8];
+sigset_t signals_before_fork;
+
+void take_lock() {
+  // Pairs with the release in drop_lock.
+  for (unsigned tries = 0; lock_word.exchange(1, acquire); ++tries) {
+    if (tries < 16) {
+      sched_yield();
+    } else {
+      futex_wait(lock_word, 1, 500'000);  // Yielding alone would starve a lower-priority holder.
+    }
+  }
+}
+
+void drop_lock() { lock_word.store(0, release); }  // pairs with the acquire in take_lock
+
+void block_signals(sigset_t* previous) {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, previous);
+}
+
+// Puts a fresh page at the gate's address: one that `attach` can find, if possible.
+void make_gate() {
+  struct stat status;
+  // The program may have closed our descriptor, and opened one of its own with that number.
+  if (gate_fd >= 0 && !fstat(gate_fd, &status) && status.st_ino == gate_inode && !status.st_nlink) {
+    close(gate_fd);
+  }
+  gate_fd = -1;
+  Gate* gate = runtime.gate;
+  if (gate == &private_gate) return;
+  blank_out(gate, sizeof(Gate));
+  if (!attachable) return;
+  const Descriptor page(memfd_create(Gate::kName, MFD_CLOEXEC));
+  if (!page || !reserve(page.get(), 0, sizeof(Gate)) || fstat(page.get(), &status)) return;
+  if (mmap(gate, sizeof(Gate), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, page.get(), 0) !=
+      gate) {
+    return blank_out(gate, sizeof(Gate));
+  }
+  gate->magic = kMagic;
+  gate->version = kVersion;
+  gate_inode = status.st_ino;
+  gate_fd = fcntl(page.get(), F_DUPFD_CLOEXEC, 40);  // clear of those that shells redirect
+}
+
+// Only system calls and stores: the parent's other threads may have held any lock of libc's.
+void reset_in_child() {
+  runtime.unforked->store(1, relaxed);
+  runtime.process.store(0, relaxed);
+  reset_threads_in_child();
+  forget_references();
+  for (auto& flush : source_flushes) flush.store(nullptr, relaxed);
+  bool any = false;
+  for (Session& session : runtime.sessions) {
+    const bool connected = session.inherited || session.serial.load(relaxed);
+    session.inherited = connected && !runtime.finalizing.load(relaxed);
+    session.serial.store(0, relaxed);
+    session.control = nullptr;
+    session.ring = nullptr;
+    any |= session.inherited;
+  }
+  if (runtime.finalizing.load(relaxed)) attachable = false;
+  make_gate();
+  publish_epoch();
+  if (any) runtime.gate->word.fetch_or(Gate::kAttention, relaxed);
+}
+
+void before_fork() {
+  sigset_t previous;
+  block_signals(&previous);
+  take_lock();
+  signals_before_fork = previous;
+}
+
+void after_fork() {
+  const sigset_t previous = signals_before_fork;
+  drop_lock();
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+}
+
+void after_fork_in_child() {
+  const int error = errno;
+  int cancel_state;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  reset_in_child();
+  pthread_setcancelstate(cancel_state, nullptr);
+  after_fork();
+  errno = error;
+}
+
+template <typename Visit>
+void for_each_ring(Visit visit) {
+  for (Session& session : runtime.sessions) {
+    if (session.serial.load(relaxed) && session.ring) visit(*session.ring);
+  }
+}
+
+void note_exit_code(int status, void*) {
+  const Lock lock;
+  for_each_ring([&](Ring& ring) { ring.exit_code_plus_one.store((status & 255) + 1, relaxed); });
+}
+
+// A library's destructor runs after the program's exit handlers and static destructors, so those
+// still get ids. Nothing is unmapped: other threads run on until the process is gone, and the
+// collector writes the trailer only then.
+__attribute__((destructor)) void finalize() {
+  const Lock lock;
+  runtime.finalizing.store(true, relaxed);
+  for_each_ring([](Ring& ring) { ring.finalized.store(1, relaxed); });
+  publish_epoch();
+}
+
+__attribute__((constructor)) void load() {
+  const Lock lock;
+  void* gate = map_private(sizeof(Gate));
+  void* unforked = map_private(sizeof(Word32));
+  if (!gate || !unforked) return;
+  madvise(unforked, sizeof(Word32), MADV_WIPEONFORK);
+  runtime.unforked = static_cast<Word32*>(unforked);
+  runtime.unforked->store(1, relaxed);
+  runtime.gate = static_cast<Gate*>(gate);
+  hrrs_gate = static_cast<const uint32_t*>(gate);
+  runtime.clock = best_clock();
+
+  const char* attach = secure_getenv("HRRSTREAM_ATTACH");
+  attachable = !getauxval(AT_SECURE) && !(attach && std::string_view(attach) == "0");
+  make_gate();
+  install_thread_exit();
+  pthread_atfork(before_fork, after_fork, after_fork_in_child);
+  on_exit(note_exit_code, nullptr);
+  connect_from_environment();
+}
+
+constexpr uint32_t kIdle = 0;
+
+}  // namespace
+
+constinit Runtime runtime{.gate = &private_gate, .unforked = &always_unforked};
+
+Undisturbed::Undisturbed() : errno_(errno) {
+  block_signals(&signals_);
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
+}
+
+Undisturbed::~Undisturbed() {
+  pthread_setcancelstate(cancel_state_, nullptr);
+  pthread_sigmask(SIG_SETMASK, &signals_, nullptr);
+  errno = errno_;
+}
+
+Lock::Lock() {
+  // A child of _Fork or a raw clone ran no handlers, and the lock's holder may not have come along.
+  if (!runtime.unforked->load(relaxed) && !runtime.unforked->exchange(1, relaxed)) {
+    lock_word.store(1, relaxed);
+    reset_in_child();
+  } else {
+    take_lock();
+  }
+}
+
+Lock::~Lock() { drop_lock(); }
+
+Path& Path::operator<<(std::string_view text) {
+  const size_t bytes = std::min(text.size(), sizeof bytes_ - 1 - size_);
+  std::memcpy(bytes_ + size_, text.data(), bytes);
+  bytes_[size_ += bytes] = 0;
+  return *this;
+}
+
+Path& Path::operator<<(uint64_t number) {
+  if (number >= 10) *this << number / 10;
+  return *this << std::string_view(&"0123456789"[number % 10], 1);
+}
+
+void* map_private(size_t bytes) {
+  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (address == MAP_FAILED) return nullptr;
+  madvise(address, bytes, MADV_NOHUGEPAGE);  // or the untouched parts would cost memory
+  return address;
+}
+
+void publish_epoch() {
+  runtime.epoch = runtime.epoch % (Gate::kAttention - 1) + 1;
+  bool listening = any_callbacks();
+  for (const Session& session : runtime.sessions) listening |= session.serial.load(relaxed) != 0;
+  // Relaxed: a thread that sees a new word takes the lock before it reads anything else.
+  Word32& word = runtime.gate->word;
+  uint32_t old = word.load(relaxed);
+  while (!word.compare_exchange_weak(
+      old, (old & Gate::kAttention) | (listening ? runtime.epoch : kIdle), relaxed)) {
+  }
+}
+
+void attend_to_gate() {
+  Gate& gate = *runtime.gate;
+  if (!(gate.word.load(relaxed) & Gate::kAttention)) return;
+  const auto connect = [](const char* source) {
+    char directory[kMaxDirectory] = {};
+    std::memcpy(directory, source, sizeof directory - 1);
+    open_session(directory);
+  };
+  for (Session& session : runtime.sessions) {
+    if (!session.inherited) continue;
+    session.inherited = false;
+    connect(session.directory);
+  }
+  // The word must not read as idle while a request is being served, or other threads' events would
+  // go by unrecorded: they have to queue for the lock.
+  gate.word.store(runtime.epoch, std::memory_order_seq_cst);  // pairs with request_attach
+  for (Gate::Request& request : gate.requests) {
+    if (!request.pending.load(std::memory_order_seq_cst)) continue;  // likewise
+    connect(request.directory);
+    request.pending.store(0, release);  // pairs with the load in request_attach
+  }
+  publish_epoch();
+}
+
+void run_source_flushes(bool stopping) {
+  for (auto& slot : source_flushes) {
+    if (const auto flush = slot.load(acquire)) flush(stopping);  // pairs with hrrs_private_on_flush
+  }
+}
+
+}  // namespace hrrs::producer
+
+using namespace hrrs::producer;
+
+const uint32_t* hrrs_gate = &kIdle;
+
+void hrrs_finalize(void) {
+  run_source_flushes(true);
+  finalize();
+}
+
+void hrrs_private_on_flush(void (*flush)(int)) {
+  for (auto& slot : source_flushes) {
+    void (*empty)(int) = nullptr;
+    if (slot.compare_exchange_strong(empty, flush)) return;  // pairs with run_source_flushes
+  }
+}
+
+void hrrs_private_set_hooks(const hrrs_private_hooks* hooks) {
+  static hrrs_private_hooks copy;
+  if (hooks) copy = *hooks;
+  runtime.hooks.store(hooks ? &copy : nullptr, release);  // pairs with each acquire of `hooks`
+}
