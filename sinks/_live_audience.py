@@ -17,7 +17,7 @@ from hrrstream.live._states import Progress, Tracker
 from hrrstream.model._batch import Batch
 from hrrstream.model._filter import Filter
 from hrrstream.sinks._context import SinkContext
-from hrrstream.sinks._live_channels import Channel, Outbox, Parcel, off_loop, wrap
+from hrrstream.sinks._live_channels import Channel, Outbox, off_loop, wrap
 from hrrstream.sinks._live_listeners import Listener
 from hrrstream.sinks._live_peer import Peer
 
@@ -175,7 +175,7 @@ class Audience:
             if outbox.missed_to and request.lossless:
                 await self._send_stored(peer, request.filter, positions, outbox)
             elif outbox.missed_to:
-                exact = not outbox.missed_unfiltered or request.filter == Filter()
+                exact = not outbox.missed_unfiltered or not request.filter
                 listed = protocol.list_positions(outbox.missed_to)
                 missed = protocol.Missed(outbox.missed, exact, TOO_SLOW, listed)
                 outbox.forget_missed()
@@ -197,7 +197,13 @@ class Audience:
         outbox.restart(
             {**positions, **{s: max(n, positions.get(s, 0)) for s, n in present.items()}}
         )
-        behind = {stream: seq for stream, seq in present.items() if positions.get(stream, 0) < seq}
+        progress = self._tracker.progress
+        behind = {
+            stream: seq
+            for stream, seq in present.items()
+            if positions.get(stream, 0) < seq
+            and (stream not in progress or filter.admits(progress[stream].process))
+        }
         if not behind:
             return
         if self._context.sync is not None and not self._ending:
@@ -216,13 +222,11 @@ class Audience:
 
         past = Past(self._context.output, filter, positions, until=until)
         for batch in past:
-            parcel: Parcel | None = wrap(batch, None if filter == Filter() else filter, stored=True)
+            parcel = wrap(batch, filter, stored=True)
             yield (parcel and parcel.data) or b""
         if past.absent:
             listed = protocol.list_positions(until)
-            yield protocol.pack(
-                protocol.Missed(past.absent, filter == Filter(), NOT_STORED, listed)
-            )
+            yield protocol.pack(protocol.Missed(past.absent, not filter, NOT_STORED, listed))
 
 
 def _describe(processes: list[Progress], now: int) -> bytes:

@@ -98,7 +98,7 @@ class Channel:
     def __init__(self, filter: Filter, threads: trio.CapacityLimiter) -> None:
         self.outboxes: set[Outbox] = set()
         self.progress = 0
-        self._filter = None if filter == Filter() else filter
+        self._filter = filter
         self._threads = threads
         self._batches: deque[tuple[Batch, bool]] = deque()
         self._dropped: dict[Stream, Parcel] = {}
@@ -160,9 +160,9 @@ class Channel:
 
 
 def wrap(
-    batch: Batch, filter: Filter | None, tell_anyway: bool = False, stored: bool = False
+    batch: Batch, filter: Filter, tell_anyway: bool = False, stored: bool = False
 ) -> Parcel | None:
-    chosen = batch if filter is None else batch.filter(filter)
+    chosen = batch.filter(filter)
     if not (len(chosen) or tell_anyway):
         return None
     data = protocol.pack(protocol.Rows(batch.next_seq, stored), chosen.encode())

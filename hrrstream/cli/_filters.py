@@ -5,7 +5,7 @@ import re
 
 from hrrstream.model._errors import UsageError
 from hrrstream.model._filter import Filter
-from hrrstream.model._text import parse_duration
+from hrrstream.model._text import parse_duration, valid_text
 
 _RANGE = re.compile(r"\s*([0-9]{1,10})\s*(?:-\s*([0-9]{1,10})\s*)?")
 _MOST_NUMBERS = 1 << 17
@@ -47,18 +47,13 @@ def filter_from(arguments: argparse.Namespace) -> Filter:
     categories = (word.strip() for text in arguments.category for word in text.split(","))
     ranks, pids = processes_from(arguments)
     return Filter(
-        names=tuple(map(_valid_text, arguments.name)),
-        categories=tuple(map(_valid_text, filter(None, categories))),
+        names=tuple(map(valid_text, arguments.name)),
+        categories=tuple(map(valid_text, filter(None, categories))),
         ranks=ranks,
         pids=pids,
-        externals=tuple(map(_valid_text, arguments.external)),
+        externals=tuple(map(valid_text, arguments.external)),
         slower_than_ns=None if slower_than is None else parse_duration(slower_than),
     )
-
-
-def _valid_text(text: str) -> str:
-    """Stored text is always UTF-8, whatever bytes the shell passed."""
-    return text.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def _numbers(flag: str, lists: list[str]) -> tuple[int, ...]:

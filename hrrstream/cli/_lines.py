@@ -66,7 +66,7 @@ def _measure(record: Record) -> tuple[str, str | None]:
 
 
 def format_number(value: float) -> str:
-    return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else f"{value:.6g}"
+    return f"{value:.0f}" if value % 1 == 0 and abs(value) < 1e15 else f"{value:.6g}"
 
 
 def _details(record: Record) -> str:

@@ -73,7 +73,8 @@ def _print_rows(feed: Feed, filter: Filter, terminal: Terminal, as_json: bool) -
             say(str(item))
         else:
             if as_json:
-                terminal.write_json(item.jsonl())
+                for piece in item.split():
+                    terminal.write_json(piece.jsonl())
             else:
                 sys.stdout.write(lines.format((0, record) for record in item))
                 sys.stdout.flush()

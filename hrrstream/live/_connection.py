@@ -40,17 +40,23 @@ class Connection:
             gone = isinstance(error, ConnectionRefusedError | FileNotFoundError)
             raise self._unreachable(error, gone and isinstance(address, UnixAddress)) from None
         try:
-            self._write(protocol.OUR_PREAMBLE)
-            try:
-                protocol.check_preamble(self._read(protocol.PREAMBLE.size))
-            except ProtocolError as error:
-                raise ProtocolError(f"{address}: {error}") from None
+            self._exchange_preambles(plain_tcp=bool(token) and type(self._socket) is socket.socket)
             nonce = self.expect(protocol.Challenge).nonce
             self.send(protocol.Hello(prove(token, nonce) if token else b""))
             self.welcome = self.expect(protocol.Welcome)
         except BaseException:
             self.close()
             raise
+
+    def _exchange_preambles(self, plain_tcp: bool) -> None:
+        self._write(protocol.OUR_PREAMBLE)
+        hint = "; if it has a certificate, use tls://" if plain_tcp else ""
+        try:
+            protocol.check_preamble(self._read(protocol.PREAMBLE.size))
+        except ProtocolError as error:
+            raise ProtocolError(f"{self.address}: {error}{hint}") from None
+        except Unreachable as error:
+            raise Unreachable(f"{error}{hint}") from None
 
     def send(self, message: Message) -> None:
         self._write(protocol.pack(message))

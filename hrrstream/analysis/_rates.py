@@ -1,0 +1,58 @@
+"""Statistics by name over the last few seconds of a live stream."""
+
+from collections import deque
+
+import msgspec
+
+from hrrstream.model._batch import Batch
+from hrrstream.model._stats import Stats
+
+_MOST_NAMES = 10_000
+OTHER_NAMES = "", "(other names)"
+
+_ByName = dict[tuple[str, str], Stats]
+
+
+class Rate(msgspec.Struct):
+    category: str
+    name: str
+    per_second: float
+    stats: Stats
+
+
+class Rates:
+    """A window of None keeps everything. Times are seconds on any one clock."""
+
+    def __init__(self, now: float, window: float | None) -> None:
+        self.rows = 0
+        self._window = window
+        self._slices: deque[tuple[float, _ByName]] = deque([(now, {})])
+
+    def add(self, batch: Batch) -> None:
+        self.rows += len(batch)
+        _merge(self._slices[-1][1], batch.stats())
+
+    def read(self, now: float) -> tuple[list[Rate], float]:
+        """The rates, and the seconds that they cover. Each call moves the window."""
+        while self._window and len(self._slices) > 1 and self._slices[1][0] <= now - self._window:
+            self._slices.popleft()
+        merged: _ByName = {}
+        for _, part in self._slices:
+            _merge(merged, part)
+        seconds = now - self._slices[0][0]
+        if self._window:
+            self._slices.append((now, {}))
+        rates = [
+            Rate(category, name, stats.count / seconds if seconds > 0 else 0.0, stats)
+            for (category, name), stats in merged.items()
+            if category != "process"
+        ]
+        return rates, seconds
+
+
+def _merge(into: _ByName, more: _ByName) -> None:
+    for key, stats in more.items():
+        if key not in into:
+            key = key if len(into) < _MOST_NAMES else OTHER_NAMES
+            into.setdefault(key, Stats())
+        into[key].merge(stats)

@@ -1,0 +1,156 @@
+"""One screen of `top`."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+
+import msgspec
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from hrrstream.analysis._caveats import losses, process_label
+from hrrstream.analysis._rates import Rate
+from hrrstream.analysis._status import Status, format_fields
+from hrrstream.cli._lines import format_number
+from hrrstream.live._states import ProcessState
+from hrrstream.model._structs import Record
+from hrrstream.model._text import format_duration, format_size, printable
+
+ORDERS: dict[str, Callable[[Rate], object]] = {
+    "time": lambda rate: (-rate.stats.total, -rate.stats.count, rate.name),
+    "rate": lambda rate: (-rate.stats.count, rate.name),
+    "p99": lambda rate: (-(rate.stats.quantile(0.99) or 0), rate.name),
+    "name": lambda rate: (rate.name, rate.category),
+}
+_Rows = list[Sequence[str]]
+
+
+class Screen(msgspec.Struct, kw_only=True):
+    title: str
+    rates: list[Rate]
+    seconds: float
+    status: Status
+    warnings: list[str]
+
+
+def render(screen: Screen, order: str, height: int, keys: str = "") -> RenderableType:
+    """Fits `height` lines, giving the names whatever the other tables do not need."""
+    states = screen.status.states
+    alarms = [*losses([state.process for state in states]), *screen.warnings]
+    top = [
+        _line(screen.title, "bold"),
+        _line(_totals(screen)),
+        *(_line(headline, "yellow") for headline in _worth_a_line(screen.status)),
+        *(_line(alarm, "red") for alarm in alarms[-3:]),
+    ]
+    counters, spans = _counters(states), sum(len(state.open) for state in states)
+    room = height - len(top) - bool(keys) - 2 * (1 + bool(counters) + bool(spans))
+    share = max(room // 4, (room - len(screen.rates)) // 2, 1)
+    most_counters, most_spans = min(len(counters), share), min(spans, share)
+    most_names = max(room - most_counters - most_spans, 1)
+    rates = sorted(screen.rates, key=ORDERS[order])  # type: ignore[arg-type]
+    tables = [
+        _table(
+            [_heading("name", most_names, len(rates)), "category"],
+            ["rate/s", "count", "p50", "p99", "max", "time"],
+            [_rate_row(rate) for rate in rates[:most_names]],
+        )
+    ]
+    if counters:
+        heading = _heading("counter", most_counters, len(counters))
+        numbers = ["latest", "lowest", "highest", "processes"]
+        tables.append(_table([heading], numbers, counters[:most_counters]))
+    if spans:
+        heading = _heading("oldest open span", most_spans, spans)
+        tables.append(_table([heading, "process"], ["age"], _oldest(states, most_spans)))
+    parts: list[RenderableType] = [*top, *(part for table in tables for part in ("", table))]
+    return Group(*parts, *([_line(keys, "dim")] if keys else []))
+
+
+def _line(text: str, style: str = "") -> Text:
+    # As Text, so that brackets in users' names are not taken for markup.
+    return Text(printable(text), style, no_wrap=True, overflow="ellipsis")
+
+
+def _worth_a_line(status: Status) -> list[str]:
+    return status.headlines[:2] if any(group.odd for group in status.groups) else []
+
+
+def _totals(screen: Screen) -> str:
+    states = screen.status.states
+    counts = ", ".join(f"{n:,} {name}" for name, n in Counter(s.state for s in states).items())
+    running = [state for state in states if state.state != "dead"]
+    readings = (counter for state in running for counter in state.counters)
+    cpu = [c.value or 0 for c in readings if (c.category, c.name) == ("process", "cpu_percent")]
+    memory = sum(state.rss_bytes or 0 for state in running)
+    rate = _compact(sum(rate.per_second for rate in screen.rates))
+    parts = [
+        f"processes: {counts or 0}",
+        f"{rate} events/s over {format_duration(screen.seconds * 1e9)}",
+        f"cpu {sum(cpu):.0f}%" if cpu else "",
+        f"memory {format_size(memory)}" if memory else "",
+        f"lost {sum(state.process.lost for state in states):,}",
+    ]
+    return "   ".join(filter(None, parts))
+
+
+def _heading(name: str, shown: int, total: int) -> str:
+    return name if shown >= total else f"{name} ({shown} of {total:,})"
+
+
+def _table(texts: list[str], numbers: list[str], rows: _Rows) -> Table:
+    table = Table(box=None, expand=True, pad_edge=False, header_style="reverse", padding=(0, 1))
+    table.add_column(texts[0], no_wrap=True, ratio=1)
+    for heading in texts[1:]:
+        table.add_column(heading, no_wrap=True, max_width=24, style="cyan")
+    for heading in numbers:
+        table.add_column(heading, no_wrap=True, justify="right", min_width=6)
+    for row in rows:
+        table.add_row(*map(_line, row))
+    return table
+
+
+def _rate_row(rate: Rate) -> list[str]:
+    stats = rate.stats
+    times = stats.quantile(0.5), stats.quantile(0.99), stats.max, stats.total
+    return [
+        rate.name,
+        rate.category,
+        _compact(rate.per_second),
+        _compact(stats.count),
+        *(format_duration(time or 0) if stats.timed else "" for time in times),
+    ]
+
+
+def _compact(number: float) -> str:
+    for least, unit, suffix in (1e9, 1e9, "G"), (1e6, 1e6, "M"), (1e4, 1e3, "k"):
+        if number >= least:
+            return f"{number / unit:.1f}{suffix}"
+    return f"{number:.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def _counters(states: list[ProcessState]) -> _Rows:
+    by_name: dict[str, list[Record]] = defaultdict(list)
+    for state in states:
+        for counter in state.counters:
+            if counter.category != "process":
+                by_name[counter.name].append(counter)
+    rows: _Rows = []
+    for name, readings in sorted(by_name.items()):
+        values = [reading.value or 0.0 for reading in readings]
+        newest = max(readings, key=lambda reading: reading.ts).value or 0.0
+        rows.append([name, *map(format_number, (newest, min(values), max(values), len(values)))])
+    return rows
+
+
+def _oldest(states: list[ProcessState], most: int) -> _Rows:
+    spans = ((state.as_of_ts - span.ts, span, state) for state in states for span in state.open)
+    return [
+        [
+            f"{span.name}  {format_fields(span.args or {})}",
+            process_label(state.process),
+            format_duration(age),
+        ]
+        for age, span, state in heapq.nlargest(most, spans, key=lambda entry: entry[0])
+    ]

@@ -1,0 +1,135 @@
+"""What viewers take from a capture's files: its past, and the last state of its processes."""
+
+import heapq
+from collections.abc import Container, Iterator
+from pathlib import Path
+
+from hrrstream.live._feed import Feed, Gap
+from hrrstream.live._liveness import inspect
+from hrrstream.live._protocol import Liveness, Positions
+from hrrstream.live._states import ProcessState, Progress, latest
+from hrrstream.model._batch import Batch
+from hrrstream.model._filter import Filter
+from hrrstream.model._structs import Process
+from hrrstream.store._capture import Capture
+from hrrstream.store._catalog import Catalog
+from hrrstream.store._output import holds_capture
+from hrrstream.store._recording import Recording
+
+NOT_STORED = "they are not in the capture's files"
+
+
+class Past:
+    """The stored batches from `positions` on, roughly in time order. It moves `positions`.
+
+    `filter` only picks the processes. With `until`, just those streams are read, that far.
+    """
+
+    def __init__(
+        self,
+        output: Path,
+        filter: Filter,
+        positions: Positions,
+        *,
+        until: Positions | None = None,
+        collectors: Container[str] | None = None,
+    ) -> None:
+        self.absent = 0
+        """The rows that were passed over because no file has them."""
+        self._positions = positions
+        self._until = until
+        found = Catalog([output]).recordings if output.is_dir() and holds_capture(output) else []
+        self._recordings = [
+            recording
+            for recording in found
+            if filter.admits(_identity(recording))
+            and (collectors is None or recording.collector in collectors)
+            and (until is None or (recording.collector, _identity(recording).process) in until)
+        ]
+
+    def __iter__(self) -> Iterator[Batch]:
+        # A process is opened only when its time comes, so few batches are held at once.
+        heap: list[tuple[int, int, Batch | None, Iterator[Batch]]] = [
+            (_identity(recording).start_ts or 0, number, None, self._batches(recording))
+            for number, recording in enumerate(self._recordings)
+        ]
+        heapq.heapify(heap)
+        while heap:
+            _, number, batch, rest = heapq.heappop(heap)
+            if batch is not None:
+                self._advance((batch.collector, batch.process.process), batch.first_seq)
+                self._positions[batch.collector, batch.process.process] = batch.next_seq
+                yield batch
+            if (batch := next(rest, None)) is not None:
+                heapq.heappush(heap, (batch.end_ts or 0, number, batch, rest))
+        for stream, seq in (self._until or {}).items():
+            self._advance(stream, seq)
+
+    def _advance(self, stream: tuple[str, int], seq: int) -> None:
+        if (gap := seq - self._positions.get(stream, 0)) > 0:
+            self.absent += gap
+            self._positions[stream] = seq
+
+    def _batches(self, recording: Recording) -> Iterator[Batch]:
+        stream = recording.collector, _identity(recording).process
+        for batch in recording.batches(from_seq=self._positions.get(stream, 0)):
+            beyond = 0 if self._until is None else len(batch.from_seq(self._until[stream]))
+            if len(batch) > beyond:
+                yield batch.slice(0, len(batch) - beyond)
+            if beyond:
+                return
+
+
+def _identity(recording: Recording) -> Process:
+    """Its row without the counts, which would take a pass over its files."""
+    return recording.directories[0].manifest.row()
+
+
+def feed_stored(
+    feed: Feed,
+    output: Path,
+    filter: Filter,
+    positions: Positions,
+    collectors: Container[str] | None,
+) -> None:
+    past = Past(output, filter, positions, collectors=collectors)
+    lost: dict[int, int] = {}
+    for batch in past:
+        feed.sleep(0)
+        chosen, process = batch.filter(filter), batch.process
+        if len(chosen) or process.lost > lost.get(process.process, 0):
+            lost[process.process] = process.lost
+            feed.put(chosen, wait=True)
+    if past.absent:
+        feed.tell(Gap(past.absent, not filter, NOT_STORED))
+
+
+def stored_states(capture: Capture, known: Container[int] = ()) -> list[ProcessState]:
+    """The last state of each process that is not `known` already."""
+    return [
+        _last_state(recordings[-1])
+        for process, recordings in capture._catalog.by_process.items()
+        if process not in known
+    ]
+
+
+def _last_state(recording: Recording) -> ProcessState:
+    process = recording.process
+    progress = Progress(recording.last_state())
+    for number, batch in enumerate(recording.batches_newest_first()):
+        if number == 0 and recording.survey.final:
+            progress.open = batch.unfinished()
+        progress.note_rows(batch)
+        newest_span = progress.open.last_event_ts
+        if progress.last_event_ts or (newest_span and newest_span >= (batch.end_ts or 0)):
+            break
+    progress.open = progress.open.replace(process=process)
+    state: Liveness = "dead"
+    if process.exit_code is None and process.signal is None:
+        state, _ = inspect(process)
+        if state == "unknown" and (process.end_ts is not None or process.complete):
+            state = "dead"
+    as_of_ts = latest(process.end_ts, progress.last_row_ts, process.start_ts) or 0
+    result = progress.state(state, as_of_ts)
+    result.stored = True
+    return result
