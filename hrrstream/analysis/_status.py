@@ -265,7 +265,7 @@ def _locate(members: list[ProcessState]) -> str:
 
 def format_fields(fields: dict[str, Any], most: int = 32, width: int = 80) -> str:
     """`step=17 path="a b"`, shortened for reading; JSON output has the whole."""
-    words = []
+    words: list[str] = []
     for key, value in fields.items():
         if len(words) == most:
             words.append("...")

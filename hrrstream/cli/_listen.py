@@ -50,9 +50,14 @@ def add_viewer_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def source_from(arguments: argparse.Namespace) -> "Source":
+    import resource
+
     from hrrstream.live._access import Access
     from hrrstream.live._source import open_source
 
+    # A job may have a collector, and so a connection, for each of a thousand ranks.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 16)), hard))
     access = Access(
         token_file=arguments.token_file, tls_ca=arguments.tls_ca, insecure=arguments.insecure
     )

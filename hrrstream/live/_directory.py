@@ -26,6 +26,8 @@ _Answer = TypeVar("_Answer")
 _MOST_AT_ONCE = 256
 _MOST_HOSTS_NAMED = 8
 _LOOK_SECONDS = 0.5
+_ENDING_SECONDS = 0.2
+"""A collector closes its sockets a moment before it records its end."""
 
 
 class DirectorySource:
@@ -164,6 +166,8 @@ class DirectorySource:
         """A sentence for each cause. Collectors that have ended meanwhile need none."""
         if not failures:
             return []
+        if any(collector_alive(self._output, info) for info, _ in failures):
+            time.sleep(_ENDING_SECONDS)
         unended = {info.id for info in _unended(read_collectors(self._output))}
         by_cause: dict[str | None, list[CollectorInfo]] = defaultdict(list)
         for info, error in failures:

@@ -38,7 +38,10 @@ class Past:
         """The rows that were passed over because no file has them."""
         self._positions = positions
         self._until = until
-        found = Catalog([output]).recordings if output.is_dir() and holds_capture(output) else []
+        found = []
+        if output.is_dir() and holds_capture(output):
+            # A collector reads for a viewer, and must not warn in the program that it is part of.
+            found = Catalog([output], quiet=until is not None).recordings
         self._recordings = [
             recording
             for recording in found

@@ -5,7 +5,7 @@ import sys
 import warnings
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from hrrstream.live._access import Access, PathName
 from hrrstream.live._feed import Feed, FeedEnded, Gap, Item
@@ -128,8 +128,9 @@ def subscribe(
 def _several(option: str, given: object, kind: type[_Value]) -> tuple[_Value, ...]:
     if given is None:
         return ()
-    many = isinstance(given, Iterable) and not isinstance(given, str)
-    values = tuple(given) if many else (given,)  # type: ignore[arg-type]
+    values: tuple[Any, ...] = (given,)
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        values = tuple(given)
     if not all(isinstance(value, kind) for value in values):
         raise UsageError(f"{option} takes one {kind.__name__} or several, not {given!r}")
     return values
