@@ -7,6 +7,7 @@
 
 #include "bindings/columns.hpp"
 #include "columns/arrow.hpp"
+#include "columns/pieces.hpp"
 
 namespace hrrs {
 namespace {
@@ -105,9 +106,9 @@ void bind_arrow(nb::module_& module) {
   module.def("export_schema", [] { return make_capsule<ArrowSchema>(export_schema); });
   module.def(
       "export_array",
-      [](std::shared_ptr<Table> table, int64_t process, int64_t pid, std::optional<int64_t> rank) {
+      [](const Table& table, int64_t process, int64_t pid, std::optional<int64_t> rank) {
         return make_capsule<ArrowArray>([&](ArrowArray& out) {
-          over_rows(table->rows(), [&] { export_array(table, {process, pid, rank}, out); });
+          over_rows(table.rows(), [&] { export_array(table, {process, pid, rank}, out); });
         });
       },
       "table"_a, "process"_a, "pid"_a, "rank"_a.none());

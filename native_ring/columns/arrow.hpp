@@ -2,8 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
-#include <vector>
 
 #include "columns/table.hpp"
 
@@ -36,12 +34,8 @@ namespace hrrs {
 
 void export_schema(ArrowSchema& out);
 
-// Shares what memory it can with `table`. Throws std::length_error if a string column would pass
-// 2 GiB, which its 32-bit offsets cannot reach.
-void export_array(std::shared_ptr<const Table> table, const Origin& origin, ArrowArray& out);
-
-// Where pieces of the table end, such that each has at most `max_bytes` of text, or one row.
-std::vector<size_t> piece_ends(const Table& table, size_t max_bytes);
+// Throws std::length_error if a string column would pass 2 GiB, which its offsets cannot reach.
+void export_array(const Table& table, const Origin& origin, ArrowArray& out);
 
 // Finds columns by name, and skips other columns and rows of unknown kinds. Throws
 // std::invalid_argument if this is not an events table.

@@ -1,6 +1,8 @@
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
-#include <deque>
+#include <memory>
 #include <stdexcept>
 
 #include "columns/arrow.hpp"
@@ -59,11 +61,36 @@ void release(Node* node) {
   node->release = nullptr;
 }
 
-// The memory behind all of an array's columns, freed with the last of them.
-struct Storage {
-  std::shared_ptr<const Table> table;
-  std::deque<Buffer> buffers;
-  std::unique_ptr<void, decltype(&std::free)> zeros{nullptr, std::free};
+// The memory behind all of an array's columns, freed with the last of them. Page faults cost more
+// than filling the columns does, so this is one block: malloc learns to reuse a block of a size
+// that it has seen freed, and a large one can have huge pages.
+class Storage {
+ public:
+  static constexpr size_t kAlignment = 64;
+
+  explicit Storage(size_t bytes) {
+    constexpr size_t kPage = 1 << 16, kHugePage = 2 << 20;
+    next_ = block_.reserve(bytes);
+    left_ = bytes;
+    if (bytes < 2 * kHugePage) return;
+    madvise(next_ + (kPage - uintptr_t(next_) % kPage), bytes - 2 * kPage, MADV_HUGEPAGE);
+  }
+
+  template <typename T>
+  T* allocate(size_t count) {
+    void* start = next_;
+    const size_t bytes = count * sizeof(T);
+    if (!std::align(kAlignment, bytes, start, left_))
+      throw std::logic_error("no room for a column");
+    next_ = static_cast<char*>(start) + bytes;
+    left_ -= bytes;
+    return static_cast<T*>(start);
+  }
+
+ private:
+  Buffer block_;
+  char* next_;
+  size_t left_;
 };
 
 struct Column {
@@ -78,28 +105,31 @@ void check_text_size(size_t bytes) {
 
 class ColumnMaker {
  public:
-  explicit ColumnMaker(Storage& storage)
-      : storage_(storage), table_(*storage.table), rows_(table_.rows()) {
-    storage.zeros.reset(std::calloc(rows_ + 1, sizeof(int64_t)));
-    if (!storage.zeros) throw std::bad_alloc();
+  ColumnMaker(const Table& table, const Origin& origin)
+      : table_(table), origin_(origin), rows_(table.rows()) {
+    render_args();
+    storage_ = std::make_shared<Storage>(bytes_needed());
+    zeros_ = std::memset(allocate<int64_t>(rows_ + 1), 0, (rows_ + 1) * sizeof(int64_t));
   }
 
+  const std::shared_ptr<Storage>& storage() const { return storage_; }
+
   // In the order of kColumns.
-  std::array<Column, kColumns.size()> all(const Origin& origin) {
+  std::array<Column, kColumns.size()> all() {
     const auto& strings = table_.strings;
     return {
-        shared(table_.ts),
+        copied(table_.ts),
         durations(),
         by_shape([](const Shape& shape) { return kKindNames[size_t(shape.kind)]; }),
         by_shape([&](const Shape& shape) { return strings.at(shape.category); }),
         by_shape([&](const Shape& shape) { return strings.at(shape.name); }),
-        constant(origin.process),
+        constant(origin_.process),
         table_.seq.empty()
             ? numbers([first = table_.first_seq](size_t row) { return first + int64_t(row); })
-            : shared(table_.seq),
-        constant(origin.pid),
-        shared(table_.tid),
-        origin.rank ? constant(*origin.rank) : nulls(),
+            : copied(table_.seq),
+        constant(origin_.pid),
+        copied(table_.tid),
+        origin_.rank ? constant(*origin_.rank) : nulls(),
         nullable_text(table_.track),
         nullable_numbers(table_.id),
         nullable_numbers(table_.parent),
@@ -111,18 +141,68 @@ class ColumnMaker {
   }
 
  private:
+  void render_args() {
+    constexpr size_t kUsualField = 16;
+    size_t fields = 0;
+    for (const FieldColumn& field : table_.fields) fields += field.values.size();
+    if (!fields) return;
+    json_.reserve(fields * kUsualField);
+    json_offsets_.resize(rows_ + 1);
+    JsonArgs args(table_);
+    for (size_t row = 0; row < rows_; ++row) {
+      args.put(json_, table_.shape_of(row));
+      check_text_size(json_.size());
+      json_offsets_[row + 1] = int32_t(json_.size());
+    }
+  }
+
+  bool has_values() const { return table_.has_kind(Kind::counter) || table_.has_kind(Kind::loss); }
+
+  size_t bytes_needed() const {
+    size_t numbers = 6 + origin_.rank.has_value() + has_values();  // the zeros included
+    for (const auto* column :
+         {&table_.dur_plus_one, &table_.id, &table_.parent, &table_.parent_process}) {
+      numbers += !column->values.empty();
+    }
+    size_t kinds = 0, categories = 0, names = 0;
+    std::vector<uint32_t> uses(table_.shapes.size());
+    for (const uint32_t shape : table_.shape) ++uses[shape];
+    for (size_t i = 0; i < uses.size(); ++i) {
+      const Shape& shape = table_.shapes[i];
+      kinds += uses[i] * kKindNames[size_t(shape.kind)].size();
+      categories += uses[i] * table_.strings.at(shape.category).size();
+      names += uses[i] * table_.strings.at(shape.name).size();
+    }
+    std::vector<size_t> texts{kinds, categories, names};
+    if (json_.size()) texts.push_back(json_.size());
+    for (const auto* column : {&table_.track, &table_.external}) {
+      if (column->values.empty()) continue;
+      size_t& bytes = texts.emplace_back();
+      for (const uint32_t string : column->values) bytes += table_.strings.at(string).size();
+    }
+    const size_t validity = rows_ / 8, padding = 3 * (Storage::kAlignment + 1);
+    size_t total = numbers * (rows_ + 1) * sizeof(int64_t) + kColumns.size() * (validity + padding);
+    for (const size_t bytes : texts) {
+      check_text_size(bytes);
+      total += bytes + (rows_ + 1) * sizeof(int32_t);
+    }
+    return total;
+  }
+
   template <typename T>
   T* allocate(size_t count) {
-    return reinterpret_cast<T*>(storage_.buffers.emplace_back().reserve(count * sizeof(T)));
+    return storage_->allocate<T>(count);
   }
 
-  Column nulls() {
-    const void* zeros = storage_.zeros.get();
-    return {int64_t(rows_), {zeros, zeros, zeros}};
+  template <typename T>
+  const T* copy(std::span<const T> values) {
+    return std::ranges::copy(values, allocate<T>(values.size())).out - values.size();
   }
 
-  Column shared(const std::vector<int64_t>& values) {
-    return {0, {nullptr, rows_ ? values.data() : storage_.zeros.get()}};
+  Column nulls() { return {int64_t(rows_), {zeros_, zeros_, zeros_}}; }
+
+  Column copied(const std::vector<int64_t>& values) {
+    return {0, {nullptr, copy<int64_t>(values)}};
   }
 
   template <typename Value>
@@ -154,7 +234,7 @@ class ColumnMaker {
   }
 
   Column padded(const Sparse<int64_t>& column) {
-    if (column.values.size() == rows_) return shared(column.values);
+    if (column.values.size() == rows_) return copied(column.values);
     return numbers([&](size_t row) { return column.at(row); });
   }
 
@@ -171,7 +251,7 @@ class ColumnMaker {
   }
 
   Column values() {
-    if (!table_.has_kind(Kind::counter) && !table_.has_kind(Kind::loss)) return nulls();
+    if (!has_values()) return nulls();
     return valid_where([&](size_t row) { return has_value(table_.shape_of(row).kind); },
                        padded(table_.value));
   }
@@ -183,7 +263,6 @@ class ColumnMaker {
     size_t total = offsets[0] = 0;
     for (size_t row = 0; row < rows; ++row)
       offsets[row + 1] = int32_t(total += text_of(row).size());
-    check_text_size(total);
     char* bytes = allocate<char>(total);
     for (size_t row = 0; row < rows; ++row) copy_text(bytes + offsets[row], text_of(row));
     return {0, {nullptr, offsets, bytes}};
@@ -206,27 +285,19 @@ class ColumnMaker {
   }
 
   Column args() {
-    constexpr size_t kUsualField = 20;
-    size_t fields = 0;
-    for (const FieldColumn& field : table_.fields) fields += field.values.size();
-    if (!fields) return nulls();
-    int32_t* offsets = allocate<int32_t>(rows_ + 1);
-    Buffer& json = storage_.buffers.emplace_back();
-    json.reserve(fields * kUsualField);
-    JsonArgs args(table_);
-    offsets[0] = 0;
-    for (size_t row = 0; row < rows_; ++row) {
-      args.put(json, table_.shape_of(row));
-      check_text_size(json.size());
-      offsets[row + 1] = int32_t(json.size());
-    }
+    if (!json_.size()) return nulls();
+    const int32_t* offsets = copy<int32_t>(json_offsets_);
     return valid_where([=](size_t row) { return offsets[row + 1] != offsets[row]; },
-                       {0, {nullptr, offsets, json.data()}});
+                       {0, {nullptr, offsets, copy<char>(json_.view())}});
   }
 
-  Storage& storage_;
   const Table& table_;
+  const Origin& origin_;
   const size_t rows_;
+  Buffer json_;
+  std::vector<int32_t> json_offsets_;
+  std::shared_ptr<Storage> storage_;
+  const void* zeros_;
 };
 
 }  // namespace
@@ -249,14 +320,13 @@ void export_schema(ArrowSchema& out) {
   out.private_data = children;
 }
 
-void export_array(std::shared_ptr<const Table> table, const Origin& origin, ArrowArray& out) {
-  const auto storage = std::make_shared<Storage>();
-  storage->table = std::move(table);
-  const auto columns = ColumnMaker(*storage).all(origin);
-  const auto rows = int64_t(storage->table->rows());
+void export_array(const Table& table, const Origin& origin, ArrowArray& out) {
+  ColumnMaker maker(table, origin);
+  const auto columns = maker.all();
+  const auto rows = int64_t(table.rows());
   auto children = std::make_unique<Children<ArrowArray>>();
   for (size_t i = 0; i < kColumns.size(); ++i) {
-    auto* column = new Column{columns[i].null_count, columns[i].buffers, storage};
+    auto* column = new Column{columns[i].null_count, columns[i].buffers, maker.storage()};
     ArrowArray& child = children->nodes[i];
     child.length = rows;
     child.null_count = column->null_count;
@@ -273,36 +343,6 @@ void export_array(std::shared_ptr<const Table> table, const Origin& origin, Arro
   out.children = children->pointers.data();
   out.release = release<Children<ArrowArray>>;
   out.private_data = children.release();
-}
-
-std::vector<size_t> piece_ends(const Table& table, size_t max_bytes) {
-  std::vector<size_t> ends;
-  JsonArgs args(table);
-  std::vector<size_t> known_bytes(table.shapes.size());  // for shapes whose fields are all numbers
-  const auto is_number = [&](uint32_t field) {
-    return table.fields[field].type <= FieldType::real;
-  };
-  const auto size_of = [&](uint32_t string) {
-    return string ? table.strings.at(string).size() : 0;
-  };
-  size_t piece_bytes = 0;
-  for (size_t row = 0; row < table.rows(); ++row) {
-    size_t bytes = known_bytes[table.shape[row]];
-    if (!bytes) {
-      const Shape& shape = table.shape_of(row);
-      bytes = kKindNames[size_t(shape.kind)].size() + size_of(shape.category) +
-              size_of(shape.name) + args.measure(shape);
-      if (std::ranges::all_of(shape.fields, is_number)) known_bytes[table.shape[row]] = bytes;
-    }
-    bytes += size_of(table.track.at(row)) + size_of(table.external.at(row));
-    if (piece_bytes && piece_bytes + bytes > max_bytes) {
-      ends.push_back(row);
-      piece_bytes = 0;
-    }
-    piece_bytes += bytes;
-  }
-  ends.push_back(table.rows());
-  return ends;
 }
 
 }  // namespace hrrs
