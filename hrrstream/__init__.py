@@ -1,3 +1,87 @@
-"""The always-on tracer for GPU and multi-process jobs."""
+"""The always-on tracer for GPU and multi-process jobs.
+
+    with hrrstream.span("step", step=i):
+        hrrstream.mark("checkpoint", path=path)
+
+Importing this loads the native producer and nothing else. Names for collecting and reading load
+on first use.
+"""
+
+import posix as _posix
+import sys as _sys
+
+from hrrstream._producer import (
+    Call,
+    Callback,
+    Operation,
+    Span,
+    SpanRef,
+    add_callback,
+    begin,
+    blob,
+    counter,
+    current,
+    enabled,
+    external_id,
+    flush,
+    link,
+    mark,
+    name_thread,
+    record,
+    span,
+)
 
 __version__ = "0.1.0"
+
+TYPE_CHECKING = False  # Importing `typing` would take longer than all the rest.
+if TYPE_CHECKING:
+    from hrrstream.analysis._capture import Capture, open
+    from hrrstream.collector._collector import Collector
+    from hrrstream.live._subscribe import subscribe
+    from hrrstream.model._batch import Batch
+    from hrrstream.model._errors import CaptureWarning, ConflictError, Error, UsageError
+    from hrrstream.model._structs import Process, Record
+else:
+    _HOMES = {
+        "Batch": "model._batch",
+        "Capture": "analysis._capture",
+        "CaptureWarning": "model._errors",
+        "Collector": "collector._collector",
+        "ConflictError": "model._errors",
+        "Error": "model._errors",
+        "Process": "model._structs",
+        "Record": "model._structs",
+        "UsageError": "model._errors",
+        "open": "analysis._capture",
+        "subscribe": "live._subscribe",
+    }
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'hrrstream' has no attribute {name!r}")
+        value = getattr(__import__(f"hrrstream.{_HOMES[name]}", fromlist=[name]), name)
+        globals()[name] = value
+        return value
+
+    def __dir__():
+        return sorted({*__all__, *(name for name in globals() if name.startswith("__"))})
+
+
+del TYPE_CHECKING
+
+__all__ = [
+    "Batch", "Call", "Callback", "Capture", "CaptureWarning", "Collector", "ConflictError", "Error",
+    "Operation", "Process", "Record", "Span", "SpanRef", "UsageError", "add_callback", "begin",
+    "blob", "counter", "current", "enabled", "external_id", "flush", "link", "mark", "name_thread",
+    "open", "record", "span", "subscribe",
+]  # fmt: skip
+
+
+def _prepare_multiprocessing() -> None:
+    if "multiprocessing.util" in _sys.modules:
+        __import__("hrrstream._multiprocessing")
+
+
+_posix.register_at_fork(before=_prepare_multiprocessing)
+if (_process := _sys.modules.get("multiprocessing.process")) and _process.parent_process():
+    _prepare_multiprocessing()

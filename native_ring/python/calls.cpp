@@ -1,0 +1,283 @@
+// The `python` source: a span for each stretch in which a function runs.
+#include <algorithm>
+
+#include "event.hpp"
+#include "module.hpp"
+
+#if PY_VERSION_HEX < 0x030C0000
+#define PyUnstable_Eval_RequestCodeExtraIndex _PyEval_RequestCodeExtraIndex
+#define PyUnstable_Code_GetExtra _PyCode_GetExtra
+#define PyUnstable_Code_SetExtra _PyCode_SetExtra
+#endif
+
+namespace hrrs::python {
+namespace {
+
+// Kept with each code object, and freed with it.
+struct Function {
+  PyObject *name, *file;  // bytes
+  hrrs_field fields[2];
+  hrrs_event event;
+};
+Function excluded;
+
+struct Frame {
+  const Function* function;
+  hrrs_span span;
+};
+
+// Allocated only while the thread is inside traced code, so a thread that ends leaves nothing.
+struct Stack {
+  static constexpr size_t kInline = 16;
+  size_t size, capacity;
+  Frame* spilled;
+  Frame first[kInline];
+
+  Frame* frames() { return spilled ? spilled : first; }
+
+  bool reserve() {
+    if (size < std::max(capacity, kInline)) [[likely]] return true;
+    auto* larger = static_cast<Frame*>(PyMem_RawMalloc(2 * size * sizeof(Frame)));
+    if (!larger) return false;
+    std::copy_n(frames(), size, larger);
+    PyMem_RawFree(std::exchange(spilled, larger));
+    capacity = 2 * size;
+    return true;
+  }
+
+  void erase(size_t index) {
+    for (Frame* all = frames(); ++index < size;) all[index - 1] = all[index];
+    if (--size == 0 && spilled) {
+      PyMem_RawFree(std::exchange(spilled, nullptr));
+      capacity = 0;
+    }
+  }
+};
+constinit thread_local Stack stack_state{};
+
+Stack& this_stack() { return *pinned(&stack_state); }
+
+PyObject* is_wanted;  // (module's name, file's name) -> bool; null once the source is off
+size_t open_frames;   // in all threads: their ends are still needed after that
+Py_ssize_t extra_index = -1;
+
+void free_function(void* extra) {
+  auto* function = static_cast<Function*>(extra);
+  if (!function || function == &excluded) return;
+  Py_XDECREF(function->name);
+  Py_XDECREF(function->file);
+  PyMem_RawFree(function);
+}
+
+Function* known_function(PyObject* code) {
+  void* extra = nullptr;
+  PyUnstable_Code_GetExtra(code, extra_index, &extra);
+  return static_cast<Function*>(extra);
+}
+
+Function* describe_function(const PyCodeObject* code) {
+  Ref name = Text(code->co_qualname).to_bytes(), file = Text(code->co_filename).to_bytes();
+  auto* function = static_cast<Function*>(name && file ? PyMem_RawMalloc(sizeof(Function)) : nullptr);
+  if (!function) return &excluded;
+  function->fields[0] = hrrs_string("file", bytes_text(file).data);
+  function->fields[1] = hrrs_int("line", code->co_firstlineno);
+  function->event = {bytes_text(name), hrrs_cstr("python"), function->fields, 2};
+  function->event.site = hrrs_intern(&function->event);
+  function->name = name.release();
+  function->file = file.release();
+  return function;
+}
+
+// `object` is the code of the frame that is running.
+[[gnu::noinline]] Function* meet_function(PyObject* object) {
+  const auto* code = reinterpret_cast<PyCodeObject*>(object);
+  PyObject* globals = PyEval_GetGlobals();
+  const Ref module = Ref::to(globals ? PyDict_GetItemString(globals, "__name__") : nullptr);
+  const Ref answer(PyObject_CallFunction(Ref::to(is_wanted), "OO", module ? module.get() : Py_None,
+                                         code->co_filename));
+  if (!answer) {
+    swallow_error();  // Near the recursion limit, say. The next call asks again.
+    return nullptr;
+  }
+  if (Function* met_meanwhile = known_function(object)) return met_meanwhile;
+  Function* function = answer == Py_True ? describe_function(code) : &excluded;
+  if (PyUnstable_Code_SetExtra(object, extra_index, function) == 0) return function;
+  PyErr_Clear();
+  free_function(function);
+  return nullptr;
+}
+
+// A coroutine that resumes inside its task's own span is not that span's child: it encloses it.
+[[gnu::noinline]] void enter_in_scope(hrrs_span& span, hrrs_event event, const Place& place,
+                                      bool resumed) {
+  Ref external;
+  if (const Scope* scope = place.scope(); resumed && scope && scope->owner == place.owner()) {
+    external = Ref::to(scope->external);
+    if (external) event.external = bytes_text(external);
+  } else {
+    inherit(event, external, place);
+  }
+  InRuntime in_runtime(place.thread());
+  hrrs_enter(&span, &event);
+}
+
+// These two return false for code that is not traced.
+bool enter_function(PyObject* code, bool resumed) {
+  if (!is_wanted) return false;
+  const Function* function = known_function(code);
+  if (!function && !(function = meet_function(code))) return true;
+  if (function == &excluded) return false;
+  const Place place(this_thread());
+  Stack& stack = this_stack();
+  if (!stack.reserve()) return true;
+  Frame& frame = stack.frames()[stack.size++];
+  frame.function = function;
+  ++open_frames;
+  // Python traces nothing while we are in its hook, so `frame` cannot move.
+  if (place.uses_scopes()) {
+    enter_in_scope(frame.span, function->event, place, resumed);
+  } else {
+    InRuntime in_runtime(place.thread());
+    hrrs_enter(&frame.span, &function->event);
+  }
+  return true;
+}
+
+bool leave_function(PyObject* code, const char* error) {
+  const Function* function = known_function(code);
+  if (function == &excluded || (!is_wanted && !open_frames)) return false;
+  // Nearly always the top. A frame that began before the source did is not there at all.
+  Stack& stack = this_stack();
+  for (size_t index = stack.size; index-- > 0;) {
+    if (stack.frames()[index].function != function) continue;
+    InRuntime in_runtime(this_thread());
+    if (error) [[unlikely]] {
+      const hrrs_field field = hrrs_string("error", error);
+      hrrs_end(&stack.frames()[index].span, &field, 1);
+    } else {
+      hrrs_end(&stack.frames()[index].span, nullptr, 0);
+    }
+    stack.erase(index);
+    --open_frames;
+    break;
+  }
+  return true;
+}
+
+#if PY_VERSION_HEX >= 0x030C0000
+
+PyObject* disable;  // sys.monitoring.DISABLE: never report this place again
+
+PyObject* answer(bool traced) { return Py_NewRef(traced ? Py_None : disable); }
+
+bool has_code(PyObject* const* args, Py_ssize_t count) { return count > 0 && PyCode_Check(args[0]); }
+
+PyObject* on_start(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  return answer(has_code(args, count) && enter_function(args[0], false));
+}
+
+PyObject* on_resume(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  return answer(has_code(args, count) && enter_function(args[0], true));
+}
+
+PyObject* on_return(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  return answer(has_code(args, count) && leave_function(args[0], nullptr));
+}
+
+// Throws and unwinding cannot be disabled.
+PyObject* on_throw(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  if (has_code(args, count)) enter_function(args[0], true);
+  Py_RETURN_NONE;
+}
+
+PyObject* on_unwind(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  if (count < 3 || !has_code(args, count)) Py_RETURN_NONE;
+  const char* type = Py_TYPE(args[2])->tp_name;
+  if (const char* dot = std::strrchr(type, '.')) type = dot + 1;
+  const bool closed = PyErr_GivenExceptionMatches(args[2], PyExc_GeneratorExit);
+  leave_function(args[0], closed ? nullptr : type);
+  Py_RETURN_NONE;
+}
+
+bool install() {
+  PyObject* monitoring = PySys_GetObject("monitoring");
+  if (!disable && monitoring) disable = PyObject_GetAttrString(monitoring, "DISABLE");
+  return disable;
+}
+
+#else
+
+int profile(PyObject*, PyFrameObject* frame, int what, PyObject* result) {
+  if (what != PyTrace_CALL && what != PyTrace_RETURN) return 0;
+  if (!is_wanted && this_stack().size == 0) [[unlikely]] {
+    PyEval_SetProfile(nullptr, nullptr);
+    return 0;
+  }
+  PyCodeObject* code = PyFrame_GetCode(frame);
+  Py_DECREF(code);  // The frame holds it.
+  const bool suspends = code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR);
+  if (what == PyTrace_CALL) {
+    const int start = code->_co_firsttraceable * static_cast<int>(sizeof(_Py_CODEUNIT));
+    enter_function(as_object(code), suspends && PyFrame_GetLasti(frame) > start);
+  } else {
+    // This hook is told neither an exception's type, nor whether it is a generator's closing.
+    const bool failed = !result && !(code->co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR));
+    leave_function(as_object(code), failed ? "BaseException" : nullptr);
+  }
+  return 0;
+}
+
+uint64_t newest_hooked;
+
+// Hooks the threads that are newer than `hooked`, but for any with another profiler.
+bool install(uint64_t hooked = 0) {
+  PyThreadState* state = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+  newest_hooked = state->id;
+  for (; state && state->id > hooked; state = PyThreadState_Next(state)) {
+    if (!state->c_profilefunc && _PyEval_SetProfile(state, profile, nullptr) != 0) PyErr_Clear();
+  }
+  return true;
+}
+
+// The new thread has its state when `start` returns, and cannot run before we drop the GIL.
+PyObject* start_hooked_thread(PyObject* start, PyObject* args) {
+  PyObject* ident = PyObject_Call(start, args, nullptr);
+  if (ident && is_wanted) install(newest_hooked);
+  return ident;
+}
+
+PyObject* wrap_thread_start(PyObject*, PyObject* start) {
+  static PyMethodDef definition = {"start_new_thread", start_hooked_thread, METH_VARARGS};
+  return PyCFunction_New(&definition, start);
+}
+
+#endif
+
+PyObject* trace_calls(PyObject*, PyObject* predicate) {
+  if (predicate == Py_None) {
+    Py_CLEAR(is_wanted);
+    Py_RETURN_NONE;
+  }
+  if (extra_index < 0) extra_index = PyUnstable_Eval_RequestCodeExtraIndex(free_function);
+  Py_XSETREF(is_wanted, Py_NewRef(predicate));
+  if (extra_index >= 0 && install()) Py_RETURN_NONE;
+  return PyErr_Format(PyExc_RuntimeError, "this interpreter has no room for another tracer");
+}
+
+PyMethodDef functions[] = {{"_trace_calls", trace_calls, METH_O},
+#if PY_VERSION_HEX >= 0x030C0000
+                           {"_on_start", as_method(on_start), METH_FASTCALL},
+                           {"_on_resume", as_method(on_resume), METH_FASTCALL},
+                           {"_on_return", as_method(on_return), METH_FASTCALL},
+                           {"_on_throw", as_method(on_throw), METH_FASTCALL},
+                           {"_on_unwind", as_method(on_unwind), METH_FASTCALL},
+#else
+                           {"_wrap_thread_start", wrap_thread_start, METH_O},
+#endif
+                           {}};
+
+}  // namespace
+
+bool init_calls(PyObject* module) { return PyModule_AddFunctions(module, functions) == 0; }
+
+}  // namespace hrrs::python

@@ -1,0 +1,16 @@
+// The parts of the module. Each adds its names, or returns false with an exception set.
+#pragma once
+
+#include "objects.hpp"
+
+namespace hrrs::python {
+
+bool init_spans(PyObject* module);
+bool init_operations(PyObject* module);
+bool init_instants(PyObject* module);
+bool init_external_ids(PyObject* module);
+bool init_callbacks(PyObject* module);
+bool init_calls(PyObject* module);
+bool init_collections(PyObject* module);
+
+}  // namespace hrrs::python

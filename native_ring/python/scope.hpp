@@ -1,0 +1,73 @@
+// What an event inherits where the thread's native stack cannot say: in a task, which shares its
+// thread with others, and in a decorated generator, which shares it with its consumer.
+#pragma once
+
+#include "thread.hpp"
+
+extern "C" int context_is_entered(PyObject* context);
+extern "C" PyObject* context_variables(PyObject* context);
+
+namespace hrrs::python {
+
+// The running task's context, or null. trio and asyncio enter a context for each step of a task;
+// the one that a thread gets by merely using a context variable is never entered.
+inline PyObject* running_task(PyThreadState* state) {
+  PyObject* context = state->context;
+  return context && context_is_entered(context) ? context : nullptr;
+}
+
+// A span or an external id in force. Tasks started meanwhile inherit it through their contexts.
+struct Scope {
+  PyObject_HEAD
+  hrrs_id id;  // 0 if it only sets an external id
+  uint64_t process;
+  PyObject* external;  // bytes, or null
+  Scope* outer;        // owned; dropped when the scope is left in order
+  const void* owner;   // the context or thread that entered it, only ever compared
+  uint32_t depth;      // of the native stack, at that time
+  bool abandoned;      // left out of order or from elsewhere, so look-ups pass over it
+};
+
+// Where the caller is running.
+class Place {
+ public:
+  explicit Place(Thread& thread) : thread_(thread), state_(PyThreadState_Get()) {
+    task_ = running_task(state_);
+  }
+
+  // False where the native stack does all the work.
+  bool uses_scopes() const { return task_ || thread_.scope; }
+  const void* owner() const { return task_ ? static_cast<const void*>(task_) : &thread_; }
+  Thread& thread() const { return thread_; }
+
+  // The innermost scope, or null. Any call into Python may free it.
+  Scope* scope() const;
+
+  // Whether `scope`'s span is the parent here, rather than the top of the native stack.
+  bool is_parent(Scope* scope) const;
+
+  // These return an owned scope, or null without memory.
+  Scope* enter_span(hrrs_id id, uint64_t process, PyObject* external) const;
+  Scope* enter_external(PyObject* external) const;
+  void leave(Scope* scope) const;
+
+  // Takes a generator's scope and those inside it out of force. Returns the innermost, owned.
+  Scope* suspend(Scope* root) const;
+  void resume(Scope* root, Scope* innermost) const;
+
+ private:
+  Scope* installed() const;
+  void install(Scope* scope) const;
+  Scope* enter(const Scope& contents) const;
+
+  Thread& thread_;
+  PyThreadState* state_;
+  PyObject* task_;
+};
+
+// The runtime's `task_context` hook.
+void inherit_for_native_caller(hrrs_id* parent, hrrs_text* external);
+
+bool init_scopes();
+
+}  // namespace hrrs::python

@@ -1,0 +1,66 @@
+// What the module knows about the calling thread, and its side of the runtime's GIL protocol.
+#pragma once
+
+#include "objects.hpp"
+#include "producer/internal.h"
+
+namespace hrrs::python {
+
+struct Scope;
+
+struct Thread {
+  hrrs_private_thread_state* runtime;
+  bool prepared;  // it has a name, or will never have one
+  bool has_own_name;
+  bool has_scopes;
+  bool in_callback;
+  uint8_t naming_tries;
+  uint8_t nested_reprs;
+  Scope* scope;         // owned: what a running decorated generator has in force outside tasks
+  uint64_t step;        // the interpreter's count of context switches, when last seen
+  uint32_t step_depth;  // the native stack's depth when that task step began
+  hrrs_private_thread_state spare;  // stands in if the runtime had no memory
+};
+
+extern constinit thread_local Thread thread_state;
+
+void prepare(Thread& thread);
+
+// Stops the compiler from repeating, at each use, the call that finds thread-local storage.
+template <class T>
+T* pinned(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
+inline Thread& this_thread() {
+  Thread* thread = pinned(&thread_state);
+  if (!thread->prepared) [[unlikely]] prepare(*thread);
+  return *thread;
+}
+
+// Surrounds a call into the runtime. A wait inside it drops the GIL, and the runtime does not ask
+// for the task's span, which the caller has looked up already.
+class InRuntime {
+ public:
+  explicit InRuntime(Thread& thread) : thread_(thread) {
+    thread.runtime->holds_gil = true;
+    thread.runtime->runs_tasks = false;
+  }
+  ~InRuntime() {
+    thread_.runtime->holds_gil = false;
+    thread_.runtime->runs_tasks = thread_.has_scopes;
+  }
+  InRuntime(const InRuntime&) = delete;
+
+ private:
+  Thread& thread_;
+};
+
+// Clears the exception that the user's code raised while we looked at a value. One that a signal
+// handler may have raised to stop the program is raised again once our call has returned.
+void swallow_error();
+
+void init_threads();
+
+}  // namespace hrrs::python
