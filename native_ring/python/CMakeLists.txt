@@ -4,7 +4,7 @@ target_link_libraries(_producer PRIVATE hrrstream)
 
 # CPython ends a daemon thread by unwinding it without the GIL. With exceptions off, that runs no
 # destructor of ours, and so no Py_DECREF.
-target_compile_options(_producer PRIVATE -fno-exceptions -fno-plt -fno-strict-aliasing
+target_compile_options(_producer PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions -fno-threadsafe-statics> -fno-plt -fno-strict-aliasing
                                          -Wno-missing-field-initializers)
 set_target_properties(_producer PROPERTIES INSTALL_RPATH "$ORIGIN/lib" C_VISIBILITY_PRESET hidden)
 

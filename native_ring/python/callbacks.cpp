@@ -7,8 +7,7 @@ namespace hrrs::python {
 namespace {
 
 struct Callback {
-  PyObject_HEAD
-  uintptr_t serial;
+  PyObject_HEAD uintptr_t serial;
   uint64_t handle;  // 0 once removed
   PyObject *on_enter, *on_exit;
 };
@@ -31,10 +30,10 @@ PyObject* remove(PyObject* object, PyObject*) {
 }
 
 Ref to_python(const hrrs_call& call) {
-  Ref values(Py_BuildValue("(NNKNN)", decode(call.category), decode(call.name),
-                           static_cast<unsigned long long>(call.id),
-                           call.parent ? PyLong_FromUnsignedLongLong(call.parent) : Py_NewRef(Py_None),
-                           decode_or_none(call.external)));
+  Ref values(Py_BuildValue(
+      "(NNKNN)", decode(call.category), decode(call.name), static_cast<unsigned long long>(call.id),
+      call.parent ? PyLong_FromUnsignedLongLong(call.parent) : Py_NewRef(Py_None),
+      decode_or_none(call.external)));
   return Ref(values ? PyObject_CallOneArg(as_object(call_type), values) : nullptr);
 }
 
@@ -49,7 +48,7 @@ void report_and_remove(Callback* callback, PyObject* function) {
   PyErr_WriteUnraisable(function);
 }
 
-void invoke(const hrrs_call& call, uintptr_t serial, PyObject* Callback::*which) {
+void invoke(const hrrs_call& call, uintptr_t serial, PyObject* Callback::* which) {
   for (Callback* callback : registered) {
     if (!callback || callback->serial != serial) continue;
     const Ref held = Ref::to(as_object(callback)), function = Ref::to(callback->*which);
@@ -61,7 +60,7 @@ void invoke(const hrrs_call& call, uintptr_t serial, PyObject* Callback::*which)
   }
 }
 
-template <PyObject* Callback::*which>
+template <PyObject* Callback::* which>
 void dispatch(const hrrs_call* call, void* serial) {
   if (thread_state.in_callback || !Py_IsInitialized()) return;
   thread_state.in_callback = true;
@@ -120,10 +119,10 @@ PyObject* add_callback(PyObject*, PyObject* args, PyObject* keywords) {
   self->serial = ++last_serial;
   for (Callback*& slot : registered) {
     if (slot) continue;
-    self->handle = hrrs_add_callback(
-        hrrs_cstr(category), on_enter != Py_None ? dispatch<&Callback::on_enter> : nullptr,
-        on_exit != Py_None ? dispatch<&Callback::on_exit> : nullptr,
-        reinterpret_cast<void*>(self->serial));
+    self->handle = hrrs_add_callback(hrrs_cstr(category),
+                                     on_enter != Py_None ? dispatch<&Callback::on_enter> : nullptr,
+                                     on_exit != Py_None ? dispatch<&Callback::on_exit> : nullptr,
+                                     reinterpret_cast<void*>(self->serial));
     if (!self->handle) break;
     self->on_enter = Py_NewRef(on_enter);
     self->on_exit = Py_NewRef(on_exit);
@@ -140,7 +139,8 @@ PyMethodDef functions[] = {
      "Calls functions with a Call as each span of a category (or of any) begins and ends."},
     {}};
 
-PyStructSequence_Field call_fields[] = {{"category"}, {"name"}, {"id"}, {"parent"}, {"external"}, {}};
+PyStructSequence_Field call_fields[] = {{"category"}, {"name"},     {"id"},
+                                        {"parent"},   {"external"}, {}};
 PyStructSequence_Desc call_description = {"hrrstream.Call", "The span that a callback is about.",
                                           call_fields, 5};
 

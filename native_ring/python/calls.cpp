@@ -36,7 +36,8 @@ struct Stack {
   Frame* frames() { return spilled ? spilled : first; }
 
   bool reserve() {
-    if (size < std::max(capacity, kInline)) [[likely]] return true;
+    if (size < std::max(capacity, kInline)) [[likely]]
+      return true;
     auto* larger = static_cast<Frame*>(PyMem_RawMalloc(2 * size * sizeof(Frame)));
     if (!larger) return false;
     std::copy_n(frames(), size, larger);
@@ -77,7 +78,8 @@ Function* known_function(PyObject* code) {
 
 Function* describe_function(const PyCodeObject* code) {
   Ref name = Text(code->co_qualname).to_bytes(), file = Text(code->co_filename).to_bytes();
-  auto* function = static_cast<Function*>(name && file ? PyMem_RawMalloc(sizeof(Function)) : nullptr);
+  auto* function =
+      static_cast<Function*>(name && file ? PyMem_RawMalloc(sizeof(Function)) : nullptr);
   if (!function) return &excluded;
   function->fields[0] = hrrs_string("file", bytes_text(file).data);
   function->fields[1] = hrrs_int("line", code->co_firstlineno);
@@ -111,12 +113,8 @@ Function* describe_function(const PyCodeObject* code) {
 [[gnu::noinline]] void enter_in_scope(hrrs_span& span, hrrs_event event, const Place& place,
                                       bool resumed) {
   Ref external;
-  if (const Scope* scope = place.scope(); resumed && scope && scope->owner == place.owner()) {
-    external = Ref::to(scope->external);
-    if (external) event.external = bytes_text(external);
-  } else {
-    inherit(event, external, place);
-  }
+  const Scope* scope = place.scope();
+  if (!(resumed && scope && scope->owner == place.owner())) inherit(event, external, place);
   InRuntime in_runtime(place.thread());
   hrrs_enter(&span, &event);
 }
@@ -170,7 +168,9 @@ PyObject* disable;  // sys.monitoring.DISABLE: never report this place again
 
 PyObject* answer(bool traced) { return Py_NewRef(traced ? Py_None : disable); }
 
-bool has_code(PyObject* const* args, Py_ssize_t count) { return count > 0 && PyCode_Check(args[0]); }
+bool has_code(PyObject* const* args, Py_ssize_t count) {
+  return count > 0 && PyCode_Check(args[0]);
+}
 
 PyObject* on_start(PyObject*, PyObject* const* args, Py_ssize_t count) {
   return answer(has_code(args, count) && enter_function(args[0], false));

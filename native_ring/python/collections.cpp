@@ -18,7 +18,8 @@ PyObject* on_collection(PyObject*, PyObject* args) {
   PyObject* info;
   if (!PyArg_ParseTuple(args, "sO!", &phase, &PyDict_Type, &info)) return nullptr;
   if (std::strcmp(phase, "stop") == 0 && collection.id) {
-    const hrrs_field fields[] = {count_field(info, "collected"), count_field(info, "uncollectable")};
+    const hrrs_field fields[] = {count_field(info, "collected"),
+                                 count_field(info, "uncollectable")};
     InRuntime in_runtime(this_thread());
     hrrs_end(&collection, fields, 2);
     collection = {};

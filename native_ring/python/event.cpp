@@ -25,7 +25,8 @@ CachedShape& slot_for(const Arguments& arguments) {
 
 // A call with **keywords makes a new tuple of the same strings each time.
 bool same_keys(PyObject* left, PyObject* right) {
-  if (left == right) [[likely]] return true;
+  if (left == right) [[likely]]
+    return true;
   if (key_count(left) != key_count(right)) return false;
   for (Py_ssize_t i = 0; i < key_count(left); ++i) {
     if (PyTuple_GET_ITEM(left, i) != PyTuple_GET_ITEM(right, i)) return false;
@@ -95,9 +96,11 @@ void inherit(hrrs_event& event, Ref& external, const Place& place) {
   }
 }
 
-Ref thread_external() {
+Ref thread_external(Thread& thread) {
+  InRuntime in_runtime(thread);
   const hrrs_text text = hrrs_current_external();
-  if (!text.size) [[likely]] return {};
+  if (!text.size) [[likely]]
+    return {};
   Ref bytes(PyBytes_FromStringAndSize(text.data, static_cast<Py_ssize_t>(text.size)));
   if (!bytes) PyErr_Clear();
   return bytes;

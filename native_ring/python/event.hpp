@@ -16,7 +16,7 @@ struct Arguments {
 
 // What a name and its keywords have in common from one call to the next.
 struct Shape {
-  const hrrs_site* site;  // null once the runtime's table is full
+  const hrrs_site* site;                 // null once the runtime's table is full
   int category_at, track_at, parent_at;  // among the keywords, or -1
   bool allows_numbers;
 };
@@ -46,7 +46,7 @@ struct Numbers {
 void inherit(hrrs_event& event, Ref& external, const Place& place);
 
 // The external id that the native stack has in force, as bytes; or null.
-Ref thread_external();
+Ref thread_external(Thread& thread);
 
 // Everything is encoded on construction, since repr() and the garbage collector can emit.
 class Event {

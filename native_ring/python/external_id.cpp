@@ -15,8 +15,7 @@ struct Entry {
 };
 
 struct ExternalId {
-  PyObject_HEAD
-  PyObject* bytes;  // null to leave things as they are
+  PyObject_HEAD PyObject* bytes;  // null to leave things as they are
   Entry* entries;
 };
 

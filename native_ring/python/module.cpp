@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "span_ref.hpp"
 #include "scope.hpp"
+#include "span_ref.hpp"
 #include "text.hpp"
 
 namespace hrrs::python {

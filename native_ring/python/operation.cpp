@@ -104,7 +104,8 @@ PyObject* begin(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* ke
   const Place place(this_thread());
   const Arguments arguments{args[0], keys, args + count};
   Event event(arguments, shape_of(arguments), place);
-  self->external = event.external() ? Py_NewRef(event.external()) : thread_external().release();
+  self->external = Py_XNewRef(event.external());
+  if (!self->external) self->external = thread_external(place.thread()).release();
   InRuntime in_runtime(place.thread());
   self->id = start_ns ? hrrs_begin_at(&self->span, event.get(), *start_ns)
                       : hrrs_begin(&self->span, event.get());

@@ -18,8 +18,7 @@ inline PyObject* running_task(PyThreadState* state) {
 
 // A span or an external id in force. Tasks started meanwhile inherit it through their contexts.
 struct Scope {
-  PyObject_HEAD
-  hrrs_id id;  // 0 if it only sets an external id
+  PyObject_HEAD hrrs_id id;  // 0 if it only sets an external id
   uint64_t process;
   PyObject* external;  // bytes, or null
   Scope* outer;        // owned; dropped when the scope is left in order

@@ -18,7 +18,6 @@ struct Span : OpenSpan {
   Scope* scope;
   Scope* suspended;  // a generator's innermost scope, between its steps
   Span* again;       // copies for those who entered while it was in use, newest first
-  bool pushed_external;
   bool wraps_generator;
 };
 
@@ -36,7 +35,7 @@ Span* make_span(const Arguments& arguments) {
   self->external = self->end_fields = self->keys = nullptr;
   self->owner = self->scope = self->suspended = nullptr;
   self->again = nullptr;
-  self->tracked = self->pushed_external = self->wraps_generator = false;
+  self->tracked = self->wraps_generator = false;
   self->name = Py_XNewRef(arguments.name);
   self->values = self->inline_values;
   if (!arguments.keys) return self;
@@ -102,11 +101,7 @@ void begin(Span* self, const Place& place) {
     external = begin_with_event(self, shape, place, on_stack);
   }
   self->process = hrrs_process();
-
-  // An external id that came with the parent goes on to everything inside.
-  self->pushed_external = on_stack && external;
-  if (self->pushed_external) hrrs_push_external(bytes_text(external));
-  if (!external) external = thread_external();
+  if (!external) external = thread_external(place.thread());
   if (!on_stack && self->id) self->scope = place.enter_span(self->id, self->process, external);
   Py_XSETREF(self->external, external.release());
 }
@@ -162,7 +157,6 @@ PyObject* exit(PyObject* object, PyObject* const* args, Py_ssize_t count) {
   if (copy) self = span_of(copy);
 
   if (Scope* scope = std::exchange(self->scope, nullptr)) Place(thread).leave(scope);
-  if (self->pushed_external && self->owner == &thread) hrrs_pop_external();
   if (count > 0 && args[0] != Py_None) [[unlikely]] {
     end_with_error(self, thread, args[0]);
   } else {
@@ -220,7 +214,8 @@ PyObject* suspend(PyObject* object, PyObject*) {
 
 PyObject* resume(PyObject* object, PyObject*) {
   Span* self = span_of(object);
-  if (self->scope) Place(this_thread()).resume(self->scope, std::exchange(self->suspended, nullptr));
+  if (self->scope)
+    Place(this_thread()).resume(self->scope, std::exchange(self->suspended, nullptr));
   Py_RETURN_NONE;
 }
 

@@ -65,7 +65,7 @@ PyObject* current(PyObject*, PyObject*) {
   hrrs_event event{};
   Ref external;
   inherit(event, external, place);
-  if (!external) external = thread_external();
+  if (!external) external = thread_external(place.thread());
   SpanRef* span = PyObject_New(SpanRef, &span_ref_type);
   if (!span) return nullptr;
   InRuntime in_runtime(place.thread());

@@ -6,8 +6,7 @@
 namespace hrrs::python {
 
 struct SpanRef {
-  PyObject_HEAD
-  hrrs_id id;  // kept after the end, for later children and links
+  PyObject_HEAD hrrs_id id;  // kept after the end, for later children and links
   uint64_t process;
   PyObject* external;  // bytes, or null
 };
@@ -24,7 +23,8 @@ inline hrrs_id local_id(const SpanRef* span) {
   return span->id && span->process == hrrs_process() ? span->id : 0;
 }
 
-// Most spans hold only numbers and strings, which make no cycles, and so skip the collector's lists.
+// Most spans hold only numbers and strings, which make no cycles, and so skip the collector's
+// lists.
 inline void track(OpenSpan* span) {
   if (!std::exchange(span->tracked, true)) PyObject_GC_Track(span);
 }

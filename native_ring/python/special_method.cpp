@@ -4,8 +4,7 @@ namespace hrrs::python {
 namespace {
 
 struct Method {
-  PyObject_HEAD
-  vectorcallfunc call;
+  PyObject_HEAD vectorcallfunc call;
   SpecialMethod function;
   PyTypeObject* type;
   PyObject* self;  // null until bound

@@ -35,7 +35,8 @@ T* pinned(T* pointer) {
 
 inline Thread& this_thread() {
   Thread* thread = pinned(&thread_state);
-  if (!thread->prepared) [[unlikely]] prepare(*thread);
+  if (!thread->prepared) [[unlikely]]
+    prepare(*thread);
   return *thread;
 }
 

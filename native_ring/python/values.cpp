@@ -205,12 +205,18 @@ class Packer {
     const Scalar scalar = to_scalar(value);
     const hrrs_field& field = scalar.field;
     switch (field.type) {
-      case HRRS_NULL: return put_head(0xc0);
-      case HRRS_BOOL: return put_head(field.value.i ? 0xc3 : 0xc2);
-      case HRRS_INT: return put_integer(field.value.i);
-      case HRRS_UINT: return put_head(0xcf, field.value.u, 8);
-      case HRRS_DOUBLE: return put_head(0xcb, field.value.u, 8);
-      default: return put_text(scalar);
+      case HRRS_NULL:
+        return put_head(0xc0);
+      case HRRS_BOOL:
+        return put_head(field.value.i ? 0xc3 : 0xc2);
+      case HRRS_INT:
+        return put_integer(field.value.i);
+      case HRRS_UINT:
+        return put_head(0xcf, field.value.u, 8);
+      case HRRS_DOUBLE:
+        return put_head(0xcb, field.value.u, 8);
+      default:
+        return put_text(scalar);
     }
   }
 
@@ -276,7 +282,8 @@ class Packer {
 }  // namespace
 
 Fields::Fields(size_t capacity) {
-  if (capacity <= kInline) [[likely]] return;
+  if (capacity <= kInline) [[likely]]
+    return;
   if (auto* fields = PyMem_New(hrrs_field, capacity)) {
     fields_ = fields;
     capacity_ = capacity;
