@@ -1,0 +1,215 @@
+"""The `python`, `gc` and `log` sources, and the hook that starts them."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+from helpers import cli
+
+import hrrstream as hs
+
+PACKAGE = Path(hs.__file__).parent
+CALLS = ("--trace", "python", "--no-trace", "gc")
+
+
+def test_calls_generators_and_exceptions_nest(trace, tmp_path):
+    found = trace(
+        """
+        import contextlib, json
+        def leaf():
+            return json.dumps(1)
+        def numbers():
+            for _ in range(2):
+                yield leaf()
+        def fail():
+            raise KeyError
+        def passing():
+            fail()
+        def down(n):
+            return n and down(n - 1)
+        def main():
+            for _ in numbers():
+                with contextlib.suppress(KeyError):
+                    passing()
+            down(99)
+        main()
+        """,
+        *CALLS,
+    )
+    names = {"<module>", "main", "numbers", "leaf", "passing", "fail", "down"}
+    assert {(row.category, row.name) for row in found.rows} == {("python", x) for x in names}
+    assert all(row.dur is not None for row in found.rows)
+    assert found["main"].args == {"file": str(tmp_path / "job.py"), "line": 14}
+    assert len(found.named("numbers")) == 3
+    above = ["main", "<module>"]
+    assert [found.ancestors(row) for row in found.named("leaf")] == [["numbers", *above]] * 2
+    assert [found.ancestors(row) for row in found.named("fail")] == [["passing", *above]] * 2
+    error = "KeyError" if sys.version_info >= (3, 12) else "BaseException"
+    assert {row.args["error"] for row in found.named("passing")} == {error}
+    assert found.ancestors(found.named("down")[-1]) == ["down"] * 99 + above
+
+
+def test_calls_in_every_thread_and_in_tasks(trace):
+    found = trace(
+        """
+        import _thread, asyncio, threading
+        def in_thread():
+            pass
+        def in_bare_thread():
+            done.set()
+        def inner():
+            hs.mark("deepest")
+        async def request(name):
+            with hs.external_id(name), hs.span(name):
+                await asyncio.sleep(0)
+                inner()
+            hs.mark("after")
+        async def main():
+            await asyncio.gather(request("a"), request("b"))
+        threading.Thread(target=in_thread).start()
+        done = threading.Event()
+        _thread.start_new_thread(in_bare_thread, ())
+        done.wait()
+        asyncio.run(main())
+        """,
+        *CALLS,
+    )
+    assert os.path.basename(found["in_thread"].args["file"]) == "job.py"
+    assert found["in_bare_thread"].tid != found["<module>"].tid != found["in_thread"].tid
+    assert {row.external: found.ancestors(row) for row in found.named("deepest")} == {
+        name: ["inner", name, "request", "<module>"] for name in "ab"
+    }
+    assert [(found.ancestors(row), row.external) for row in found.named("after")] == [
+        (["request", "<module>"], None)
+    ] * 2
+
+
+def test_include_and_exclude_choose_modules(trace):
+    found = trace(
+        """
+        import json
+        def mine():
+            json.loads(json.dumps([1]))
+        mine()
+        """,
+        *(*CALLS, "--include", "js?n", "--exclude", "json.decoder"),
+    )
+    names = {row.name for row in found.rows}
+    assert {"dumps", "loads", "JSONEncoder.encode"} <= names
+    assert not {"mine", "JSONDecoder.decode"} & names
+
+
+def test_an_embedded_collector_s_sources_end_with_it(trace, tmp_path):
+    trace(f"""
+        def work():
+            pass
+        for name, sources in ("first", ["python"]), ("second", []), ("third", ["python"]):
+            with hs.Collector({str(tmp_path)!r} + "/" + name, trace=sources):
+                work()
+    """)
+    counts = [
+        sum(row.name == "work" for row in hs.open(tmp_path / name).records())
+        for name in ("first", "second", "third")
+    ]
+    assert counts == [1, 0, 1]
+
+
+def test_collections_are_recorded_by_default(trace):
+    found = trace(
+        """
+        import gc
+        gc.disable()
+        gc.collect()
+        for _ in range(50):
+            cycle = []
+            cycle.append(cycle)
+        with hs.span("tidy"):
+            gc.collect(1)
+        """,
+        *("--sink", "archive"),
+    )
+    (pause,) = [row for row in found.named("gc") if row.parent == found["tidy"].id]
+    assert (pause.category, pause.args["generation"], pause.args["collected"]) == ("gc", 1, 49)
+
+
+def test_log_records_are_marks_and_logging_is_unchanged(trace):
+    found = trace(
+        """
+        import sys
+        assert "logging" not in sys.modules and "torch" not in sys.modules
+        import logging
+        assert type(logging.__loader__).__name__ == "SourceFileLoader"
+        log = logging.getLogger("app.db")
+        log.warning("last resort")
+        logging.basicConfig(stream=sys.stdout, format="%(funcName)s:%(message)s", level="INFO")
+        log.debug("below the level")
+        log.info("%d rows", 3)
+        logging.getLogger().handlers.clear()
+        log.error("%d", "bad format")
+        try:
+            1 / 0
+        except ZeroDivisionError:
+            log.exception("failed")
+        """,
+        *("--trace", "log,torch", "--no-trace", "gc"),
+    )
+    assert {(row.kind, row.category, row.name) for row in found.rows} == {("mark", "log", "app.db")}
+    assert [(row.args["level"], row.args["message"]) for row in found.rows] == [
+        ("WARNING", "last resort"), ("INFO", "3 rows"), ("ERROR", "%d"), ("ERROR", "failed"),
+    ]  # fmt: skip
+    assert found.rows[1].args["line"] == 10
+    assert found.rows[3].args["error"] == "ZeroDivisionError"
+    assert found.result.stdout == "<module>:3 rows\n"
+    assert "last resort" in found.result.stderr
+
+
+def test_another_environment_keeps_its_sitecustomize_and_sees_none_of_our_packages(trace, tmp_path):
+    venv.create(tmp_path / "env")
+    (theirs := tmp_path / "theirs").mkdir()
+    (theirs / "sitecustomize.py").write_text("OWNER = 'theirs'\nprint('once')")
+    python = tmp_path / "env/bin/python"
+    environment = {**os.environ, "PYTHONPATH": str(theirs)}
+    source = """
+        import importlib.util, json, sitecustomize, sys
+        def report():
+            print(json.dumps([sitecustomize.OWNER, sys.path, importlib.util.find_spec("trio")]))
+        report()
+    """
+    found = trace(source, *CALLS, python=python, env=environment)
+    untraced = subprocess.run(
+        [python, tmp_path / "job.py"], env=environment, capture_output=True, text=True
+    )
+    assert found.result.stdout.endswith(untraced.stdout)
+    assert found.result.stdout.count("once") == 2  # The collector is a Python too.
+    assert json.loads(untraced.stdout.splitlines()[1])[::2] == ["theirs", None]
+    assert found.ancestors("report") == ["<module>"]
+
+
+def test_a_python_that_cannot_load_the_module_runs_on_and_is_named(tmp_path):
+    copy = tmp_path / "copy/hrrstream"
+    shutil.copytree(PACKAGE / "_startup", copy / "_startup")
+    shutil.copy(PACKAGE / "__init__.py", copy)
+    (copy / "lib").symlink_to(Path(hs._producer.__file__).parent / "lib")
+    venv.create(tmp_path / "env")
+    python = tmp_path / "env/bin/python"
+    command = ["env", f"PYTHONPATH={copy / '_startup'}", python, "-c", "print('ran')"]
+    result = cli("capture", "-o", tmp_path / "run", "--", *command, cwd=tmp_path)
+    assert result.stdout == "ran\n"
+    assert f"({python}) ran without the Python sources" in result.stderr
+    assert "Traceback" not in result.stderr and "sitecustomize" not in result.stderr
+
+
+@pytest.mark.parametrize("statement", ["import no_such_module", "1 / 0"])
+def test_an_error_in_their_sitecustomize_is_still_theirs_to_see(tmp_path, statement):
+    (tmp_path / "sitecustomize.py").write_text(statement)
+
+    def stderr(path):
+        environment = {**os.environ, "PYTHONPATH": path}
+        return subprocess.run([sys.executable, "-c", ""], env=environment, capture_output=True).stderr
+
+    assert stderr(f"{PACKAGE / '_startup'}:{tmp_path}") == stderr(str(tmp_path)) != b""
