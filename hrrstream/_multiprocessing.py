@@ -1,4 +1,4 @@
-"""Lets multiprocessing's forked children, which leave by `os._exit`, count as having ended in order.
+"""Lets multiprocessing's forked children, which leave by `os._exit`, count as ending in order.
 
 Imported for its effect, and only into a program that has imported multiprocessing itself.
 """

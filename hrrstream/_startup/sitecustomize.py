@@ -1,4 +1,4 @@
-# ruff: noqa: UP
+# ruff: noqa: UP031
 """Switches on the Python sources in an unmodified program.
 
 `capture` puts this directory on PYTHONPATH, so every Python in the job runs this file, whatever its

@@ -66,7 +66,7 @@ def _traced(function: _Function, run: _Function) -> _Function:
             return function(*args, **kwargs)
         return run(function, *args, **kwargs)
 
-    # TorchScript compiles the source of `function`, but looks its names up in the wrapper's globals.
+    # TorchScript compiles the source of `function`, but finds its names in the wrapper's globals.
     names = getattr(function, "__globals__", globals())
     wrapper = types.FunctionType(traced.__code__, names, closure=traced.__closure__)
     _hide_from_compiler(traced, run)

@@ -210,6 +210,8 @@ def test_an_error_in_their_sitecustomize_is_still_theirs_to_see(tmp_path, statem
 
     def stderr(path):
         environment = {**os.environ, "PYTHONPATH": path}
-        return subprocess.run([sys.executable, "-c", ""], env=environment, capture_output=True).stderr
+        return subprocess.run(
+            [sys.executable, "-c", ""], env=environment, capture_output=True
+        ).stderr
 
     assert stderr(f"{PACKAGE / '_startup'}:{tmp_path}") == stderr(str(tmp_path)) != b""

@@ -16,7 +16,8 @@ def test_values_keep_their_meaning(trace):
             def __repr__(self):
                 raise ValueError
         for name, value in dict(
-            none=None, true=True, negative=-2**63, unsigned=2**64 - 1, big=-10**30, nan=float("nan"),
+            none=None, true=True, negative=-2**63, unsigned=2**64 - 1, big=-10**30,
+            nan=float("nan"),
             text='"é\0\n', surrogate="a\udc80", bytes=b"\xff", array=bytearray(b"\xff"),
             enum=Level.HIGH, path=pathlib.Path("/a b"), thing=Thing(), broken=Broken(),
             numpy=[np.int8(-3), np.uint64(2**63), np.float32(0.5), np.bool_(True), np.str_("s")],
