@@ -1,0 +1,67 @@
+"""Run a command and collect its whole process tree.
+
+  hrrstream capture -o run -- python train.py
+  hrrstream capture --sink arrow --trace python,cuda -- torchrun train.py
+
+The command keeps its stdin, stdout, terminal and signals, and its exit status is ours. With no
+command, collect until Ctrl-C from programs started with the HRRSTREAM_CAPTURE that is printed.
+"""
+
+import argparse
+import os
+import shlex
+import signal
+
+from hrrstream.cli._collecting import add_collector_arguments, announce, collector_from, summarize
+from hrrstream.cli._messages import say
+from hrrstream.collector._collector import Collector
+from hrrstream.collector._job import CannotRun, Job, raise_descriptor_limit
+from hrrstream.collector._procfs import decode
+from hrrstream.collector._signals import FORWARDED, wait_for_stop
+from hrrstream.model._text import parse_duration
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [-o DIR] [--sink SINK]... [--trace LIST] [OPTION]... [-- COMMAND]"
+    add_collector_arguments(parser, on_full="wait")
+    parser.add_argument(
+        "--grace",
+        metavar="DURATION",
+        default="2s",
+        help="how long to wait for children that outlive the command (default: 2s)",
+    )
+    parser.add_argument(
+        "command", nargs=argparse.REMAINDER, metavar="COMMAND", help="a program and its arguments"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    command = arguments.command[arguments.command[:1] == ["--"] :]
+    grace_seconds = parse_duration(arguments.grace) / 1e9
+    try:
+        job = Job(command) if command else None
+        collector = collector_from(arguments)
+        collector._session.command = decode(map(os.fsencode, command))
+        signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
+        with collector:
+            announce(collector)
+            if job:
+                status = job.run(collector._session, collector.env, grace_seconds)
+            else:
+                status = _serve(collector, with_sources=bool(arguments.trace))
+    except CannotRun as error:
+        say(str(error))
+        return error.status
+    failed = summarize(collector, strict=arguments.strict)
+    return status or failed
+
+
+def _serve(collector: Collector, *, with_sources: bool) -> int:
+    raise_descriptor_limit()
+    variables = {"HRRSTREAM_CAPTURE": str(collector.output)}
+    if with_sources:
+        variables |= {k: v for k, v in collector.env.items() if k != "HRRSTREAM_BUFFERS"}
+    line = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+    say(f"collecting until Ctrl-C from programs started with {line}")
+    wait_for_stop(collector._session.finished.done)
+    return int(collector._session.failed)

@@ -1,0 +1,159 @@
+"""The options and the closing summary that `capture` and `attach` share."""
+
+import argparse
+import os
+import shlex
+import signal
+from collections.abc import Iterable
+from pathlib import Path
+
+from hrrstream.cli._listen import add_listen_arguments, listen_options
+from hrrstream.cli._messages import say
+from hrrstream.collector._backlog import SinkStats
+from hrrstream.collector._collector import Collector
+from hrrstream.collector._settings import DEFAULT_BUFFER_BYTES
+from hrrstream.collector._sources import CATEGORIES, DEFAULT_SOURCES
+from hrrstream.model._structs import Process
+from hrrstream.model._text import format_size
+
+_NAMED_AT_MOST = 5
+
+
+def add_collector_arguments(parser: argparse.ArgumentParser, *, on_full: str) -> None:
+    def repeatable(*flags: str, metavar: str, help: str) -> None:
+        parser.add_argument(*flags, action="append", default=[], metavar=metavar, help=help)
+
+    add = parser.add_argument
+    add("-o", "--output", metavar="DIR", help="where to write (default: ./hrrstream-<time>)")
+    repeatable(
+        "--sink",
+        metavar="SINK",
+        help="archive (the default), arrow, jsonl or nats://HOST:PORT/RUN; repeat it for several",
+    )
+    add("--append", action="store_true", help="add to an output that holds another run")
+    others = ", ".join(source for source in CATEGORIES if source not in DEFAULT_SOURCES)
+    repeatable("--trace", metavar="LIST", help=f"sources to add, with commas: {others}")
+    defaults = ", ".join(DEFAULT_SOURCES)
+    repeatable("--no-trace", metavar="LIST", help=f"sources to remove from {defaults}")
+    repeatable("--include", metavar="MODULES", help="modules whose calls `--trace python` records")
+    repeatable("--exclude", metavar="MODULES", help="modules that `--trace python` leaves out")
+    repeatable("--category", "--categories", metavar="LIST", help="collect only these categories")
+    add(
+        "--strict",
+        action="store_true",
+        help="exit with 1 if anything is lost, or a source named in --trace records nothing",
+    )
+    add(
+        "--on-full",
+        choices=("wait", "drop"),
+        default=on_full,
+        help=f"what a thread does when its buffer is full (default: {on_full})",
+    )
+    add("--buffer-dir", metavar="DIR", help="where to keep the buffers (default: /dev/shm)")
+    add(
+        "--buffer-size",
+        metavar="SIZE",
+        default=DEFAULT_BUFFER_BYTES,
+        help="the most that one thread's buffer grows to, from 8K to 32M "
+        f"(default: {DEFAULT_BUFFER_BYTES >> 20}M)",
+    )
+    add("--keep", metavar="DURATION", help="delete events older than this, such as 10m")
+    add(
+        "--max-size", metavar="SIZE", help="delete the oldest events to stay under this, such as 2G"
+    )
+    add(
+        "--close-timeout",
+        metavar="DURATION",
+        default="60s",
+        help="how long sinks other than files may take to catch up at the end (default: 60s)",
+    )
+    add_listen_arguments(parser)
+
+
+def collector_from(arguments: argparse.Namespace) -> Collector:
+    return Collector(
+        arguments.output,
+        arguments.sink or ["archive"],
+        trace=arguments.trace,
+        no_trace=arguments.no_trace,
+        include=arguments.include,
+        exclude=arguments.exclude,
+        categories=arguments.category or None,
+        own_process=False,
+        append=arguments.append,
+        on_full=arguments.on_full,
+        buffer_dir=arguments.buffer_dir,
+        buffer_size=arguments.buffer_size,
+        keep=arguments.keep,
+        max_size=arguments.max_size,
+        close_timeout=arguments.close_timeout,
+        **listen_options(arguments),
+    )
+
+
+def announce(collector: Collector) -> None:
+    for address in collector.addresses:
+        say(f"listening on {address}")
+
+
+def shown(output: Path) -> str:
+    """A path as the user would type it here."""
+    try:
+        relative = str(output.relative_to(Path.cwd()))
+    except (ValueError, OSError):
+        return shlex.quote(str(output))
+    return shlex.quote(f"./{relative}" if relative.startswith("-") else relative)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def _name(process: Process) -> str:
+    program = os.path.basename(process.command[0])[:40] if process.command else "unknown"
+    rank = "" if process.rank is None else f", rank {process.rank}"
+    return f"pid {process.pid} ({program}{rank})"
+
+
+def _death(process: Process) -> str:
+    names = {int(number): number.name for number in signal.Signals}
+    cause = "the OOM killer" if process.oom_killed else names.get(process.signal or 0)
+    return f"{_name(process)} by {cause or f'signal {process.signal}'}"
+
+
+def _listed(phrases: list[str]) -> str:
+    more = len(phrases) - _NAMED_AT_MOST
+    return ", ".join(phrases[:_NAMED_AT_MOST]) + (f" and {more} more" if more > 0 else "")
+
+
+def report_sink_losses(sinks: Iterable[SinkStats]) -> None:
+    for sink in sinks:
+        if sink.lost:
+            causes = ", ".join(f"{cause}: {rows:,}" for cause, rows in sink.lost.items())
+            say(f"the sink {sink.name} lost {counted(sum(sink.lost.values()), 'row')} ({causes})")
+
+
+def summarize(collector: Collector, *, strict: bool) -> int:
+    """Prints the closing summary, and returns 1 if the capture counts as failed."""
+    stats, session = collector.stats(), collector._session
+    # A closed pipe is how a pipeline's writer ends every day.
+    if killed := [x for x in session.roster.killed if x.signal != signal.SIGPIPE]:
+        say(f"killed: {_listed([_death(process) for process in killed])}")
+    if running := session.roster.left_running:
+        say(f"still running, no longer collected: {_listed([_name(x) for x in running])}")
+    report_sink_losses(stats.sinks.values())
+    sinks = session.settings.sinks
+    size = sum(getattr(sink, "bytes_written", 0) for sink in sinks.values())
+    output = shown(collector.output)
+    say(
+        f"{counted(stats.processes, 'process')}, {counted(stats.events, 'event')}, "
+        f"{stats.lost:,} lost, {format_size(size)} in {output}"
+    )
+    if stats.events and not sinks.keys().isdisjoint(("archive", "arrow")):
+        say(f"next: hrrstream summary {output}")
+    losses = stats.lost or any(sink.lost for sink in stats.sinks.values())
+    if strict and (losses or stats.silent_sources or session.failed):
+        reason = "a source recorded nothing" if stats.silent_sources else "events were lost"
+        say(f"failing because of --strict: {reason}")
+        return 1
+    return 0

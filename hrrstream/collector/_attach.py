@@ -1,0 +1,61 @@
+"""Asking a running program to feed a collector."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from hrrstream import _native
+from hrrstream.collector import _procfs
+from hrrstream.collector._monitor import Monitor
+from hrrstream.collector._session import Session
+from hrrstream.model._errors import Error, UsageError
+
+
+class Attachment:
+    def __init__(self, pid: int) -> None:
+        """Refuses what it can now, before any output is made."""
+        if not 0 < pid < 2**31:
+            raise UsageError(f"{pid} is not a process id")
+        self._pid = pid
+        with self._explained():
+            if _procfs.status(pid) is None:
+                raise ProcessLookupError
+            if not any(self._is_attach_page(name) for name in os.listdir(f"/proc/{pid}/fd")):
+                raise FileNotFoundError
+            # The buffers are private to their owner, so not even root can lend them.
+            if os.stat(f"/proc/{pid}").st_uid != os.geteuid():
+                raise PermissionError
+
+    def _is_attach_page(self, descriptor: str) -> bool:
+        with contextlib.suppress(FileNotFoundError):
+            return os.readlink(f"/proc/{self._pid}/fd/{descriptor}").startswith("/memfd:hrrstream")
+        return False
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except ProcessLookupError:
+            raise Error(f"there is no process {self._pid}") from None
+        except PermissionError:
+            raise Error(f"pid {self._pid} is another user's; attach as that user") from None
+        except FileNotFoundError:
+            raise Error(
+                f"pid {self._pid} cannot be attached: it must `import hrrstream` or link "
+                "libhrrstream, without HRRSTREAM_ATTACH=0. Or restart it under `hrrstream capture`"
+            ) from None
+
+    def request(self, session: Session) -> None:
+        self._session = session
+        with self._explained():
+            _native.request_attach(self._pid, os.fsencode(session.buffers))
+        session.with_monitor(self._watch)
+
+    def _watch(self, monitor: Monitor) -> None:
+        monitor.follows_children = False
+        monitor.watch(self._pid)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the program, and each child that it brought along, has ended."""
+        return self._session.roster.is_empty or self._session.finished.done()

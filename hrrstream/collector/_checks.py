@@ -1,0 +1,76 @@
+"""What `doctor` looks at."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from hrrstream.collector import _buffers, _procfs
+from hrrstream.collector._sources import check_sources
+from hrrstream.model._text import format_size
+from hrrstream.store._output import read_collectors
+
+_CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+
+
+class Check(NamedTuple):
+    section: str
+    name: str
+    works: bool
+    detail: str
+
+
+def check_machine(buffer_dir: Path | None) -> Iterator[Check]:
+    for source in check_sources():
+        yield Check("sources", *source)
+    yield Check("machine", "shared memory", *_shared_memory())
+    yield Check("machine", "clock", *_clock())
+    yield Check("machine", "exit statuses", *_exit_statuses())
+    yield Check("machine", "OOM kills", *_oom_kills())
+    abandoned = list(_buffers.find_abandoned(buffer_dir))
+    for buffers in abandoned:
+        yield Check("buffers", "abandoned", False, _advice(buffers))
+    if not abandoned:
+        yield Check("buffers", "abandoned", True, "none")
+
+
+def _shared_memory() -> tuple[bool, str]:
+    place, otherwise = _buffers.SHARED_MEMORY, "buffers go elsewhere; choose with --buffer-dir"
+    if not os.access(place, os.W_OK):
+        return False, f"{place} is not writable, so {otherwise}"
+    free = _buffers.free_bytes(place)
+    works = free >= _buffers.LEAST_FREE_BYTES
+    return works, f"{format_size(free)} free in {place}" + ("" if works else f", so {otherwise}")
+
+
+def _clock() -> tuple[bool, str]:
+    source = _procfs.read(_CLOCK_SOURCE).decode().strip() or "unknown"
+    if source in ("tsc", "arch_sys_counter"):
+        return True, f"the CPU's counter ({source})"
+    return True, f"CLOCK_MONOTONIC, which costs more per event: the kernel's source is {source}"
+
+
+def _exit_statuses() -> tuple[bool, str]:
+    if not _procfs.is_ours():
+        return False, "/proc is not this pid namespace's, so processes are not seen from outside"
+    if [int(x) for x in re.findall(r"\d+", os.uname().release)[:2]] >= [6, 15]:
+        return True, "known for every process that is seen"
+    return False, "before Linux 6.15, a parent that reaps a child at once can hide how it ended"
+
+
+def _oom_kills() -> tuple[bool, str]:
+    counter = _procfs.oom_counter(os.getpid())
+    if counter and _procfs.oom_kills(counter) is not None:
+        return True, f"counted in {counter}"
+    return False, "no memory cgroup counts them here, so they show as plain SIGKILL"
+
+
+def _advice(buffers: _buffers.Abandoned) -> str:
+    found = f"{buffers.path} ({format_size(buffers.size)})"
+    if buffers.output and os.path.isdir(buffers.output):
+        collectors = read_collectors(buffers.output)
+        if any(info.buffers == str(buffers.path) for info in collectors):
+            return f"{found}: run `hrrstream repair {shlex.quote(buffers.output)}`"
+    return f"{found}: its capture has moved or is gone; repair that, or delete this directory"

@@ -1,0 +1,251 @@
+"""`hs.Collector`: a collector inside the caller's program, which `capture` uses as well."""
+
+import atexit
+import errno
+import os
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from hrrstream import _producer
+from hrrstream import _sources as _python_sources
+from hrrstream.collector import _claims, _procfs, _settings, _sources
+from hrrstream.collector._fanout import build_sinks
+from hrrstream.collector._monitor import Monitor
+from hrrstream.collector._session import CollectorStats, Session
+from hrrstream.collector._settings import Duration, Settings
+from hrrstream.collector._threads import wait_shielded
+from hrrstream.model._errors import ConflictError, Error, UsageError
+
+_MAX_DEVICES = 64
+
+_Path = str | os.PathLike[str]
+
+
+class Collector:
+    """Collects this process, and every child that is given `env`, into `output`.
+
+    Use it with `with`, with `async with` on trio or asyncio, or through `start` and `close`.
+    It runs on threads of its own and leaves the host's loop, signals and logging alone.
+    The options are those of `hrrstream capture`; a number for a duration is in seconds.
+    """
+
+    def __init__(
+        self,
+        output: _Path | None = None,
+        sinks: Iterable[Any] = ("archive",),
+        *,
+        trace: str | Iterable[str] = (),
+        no_trace: str | Iterable[str] = (),
+        include: str | Iterable[str] = (),
+        exclude: str | Iterable[str] = (),
+        categories: str | Iterable[str] | None = None,
+        devices: Iterable[int] = (),
+        own_process: bool = True,
+        append: bool = False,
+        on_full: Literal["wait", "drop"] = "wait",
+        buffer_dir: _Path | None = None,
+        buffer_size: str | int = _settings.DEFAULT_BUFFER_BYTES,
+        keep: Duration | None = None,
+        max_size: str | int | None = None,
+        close_timeout: Duration = 60,
+        listen: str | Iterable[str] = (),
+        token_file: _Path | None = None,
+        tls_cert: _Path | None = None,
+        tls_key: _Path | None = None,
+        insecure: bool = False,
+    ) -> None:
+        if on_full not in ("wait", "drop"):
+            raise UsageError(f"on_full is 'wait' or 'drop', not {on_full!r}")
+        asked_for = _settings.words(trace)
+        sources = _sources.resolve(asked_for, _settings.words(no_trace))
+        wanted = [] if categories is None else _settings.words(categories)
+        if categories is not None and not wanted:
+            raise UsageError("the list of categories is empty; leave it out to collect them all")
+        keep_ns = None if keep is None else _settings.nanoseconds(keep, "keep")
+        max_bytes = None if max_size is None else _settings.size(max_size)
+        self._settings = Settings(
+            output=_settings.path(output, "output"),
+            sinks=build_sinks(sinks),
+            sources=sources,
+            asked_for=[source for source in _sources.parse(asked_for) if source in sources],
+            categories=wanted,
+            devices=_check_devices(devices, sources),
+            wait_when_full=on_full == "wait",
+            buffer_dir=_settings.path(buffer_dir, "buffer directory"),
+            half_bytes=_settings.half_bytes(buffer_size),
+            append=append,
+            keep_ns=None if keep_ns is None else _settings.positive(keep_ns, "--keep"),
+            max_bytes=None if max_bytes is None else _settings.positive(max_bytes, "--max-size"),
+            close_seconds=_settings.nanoseconds(close_timeout, "close_timeout") / 1e9,
+            live_options={
+                "listen": [listen] if isinstance(listen, str) else list(listen),
+                "token_file": token_file,
+                "tls_cert": tls_cert,
+                "tls_key": tls_key,
+                "insecure": insecure,
+            },
+        )
+        self._include, self._exclude = _settings.words(include), _settings.words(exclude)
+        self._own_process = own_process
+        self._session = Session(self._settings)
+        self._owner: int | None = None
+        self._connected = False
+
+    def __repr__(self) -> str:
+        return f"<Collector {self.id} writing to {self._settings.output or 'a new directory'}>"
+
+    @property
+    def id(self) -> str:
+        """The `collector` of this collector's batches."""
+        return self._session.id
+
+    @property
+    def output(self) -> Path:
+        """The capture's directory, as an absolute path."""
+        return self._started().output
+
+    @property
+    def addresses(self) -> list[str]:
+        """Where it listens because of `listen`, with the ports that were chosen."""
+        return list(self._started().addresses)
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The variables to add to a child's environment so that it is collected."""
+        session = self._started()
+        added = _sources.environment(
+            self._settings.sources,
+            os.environ,
+            include=self._include,
+            exclude=self._exclude,
+            warn=session.scribe.warn,
+        )
+        outer = os.environ.get("HRRSTREAM_BUFFERS", "").split(":")
+        # Ours is first, since a process feeds only the first four.
+        directories = dict.fromkeys(filter(None, [str(session.buffers), *outer]))
+        return added | {"HRRSTREAM_BUFFERS": ":".join(directories)}
+
+    def stats(self) -> CollectorStats:
+        """Counts so far, with each sink's queue and losses. It also works after `close`."""
+        if self._owner not in (None, os.getpid()):
+            raise Error("the collector runs in the parent process; ask for its stats there")
+        return self._started().stats()
+
+    def pause(self) -> None:
+        """Stops taking new events. Spans that it saw begin are still delivered."""
+        if self._is_running():
+            self._session.drain.pause()
+
+    def resume(self) -> None:
+        if self._is_running():
+            self._session.drain.resume()
+
+    def start(self) -> Self:
+        """Starts collecting; a collector starts only once."""
+        self._launch()
+        try:
+            self._session.started.result()
+            self._connect()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def close(self) -> None:
+        """Stops, and waits until the sinks have finished. In a forked child it does nothing."""
+        if self._owner == os.getpid():
+            self._request_stop()
+            # A sink may close its own collector, and cannot then wait for itself.
+            if not threading.current_thread().name.startswith("hrrstream-"):
+                self._session.finished.result()
+                self._session.thread.join()
+                atexit.unregister(self.close)
+
+    async def aclose(self) -> None:
+        """As `close`, without blocking the loop. A cancellation takes effect afterwards."""
+        if self._owner == os.getpid():
+            self._request_stop()
+            await wait_shielded(self._session.finished)
+            atexit.unregister(self.close)
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        self._launch()
+        try:
+            await wait_shielded(self._session.started)
+            self._session.started.result()
+            self._connect()
+        except BaseException:
+            await self.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _started(self) -> Session:
+        started = self._session.started
+        if self._owner is None or not started.done() or started.exception():
+            raise UsageError("the collector has not started; use it in a `with` block")
+        return self._session
+
+    def _is_running(self) -> bool:
+        return self._owner in (None, os.getpid()) and not self._started().finished.done()
+
+    def _launch(self) -> None:
+        if self._owner is not None:
+            raise UsageError("a collector starts only once; make a new one")
+        _claims.claim(self, repr(self)[1:-1], self._settings.sources, self._settings.devices)
+        self._session.launch()
+        self._owner = os.getpid()
+        atexit.register(self.close)
+
+    def _connect(self) -> None:
+        """Runs on the caller's thread, whose calls and task the sources have to see."""
+        session = self._session
+        session.with_monitor(self._claim_children)
+        if not self._own_process:
+            return
+        try:
+            _producer._connect(os.fsencode(session.buffers))
+        except OSError as error:
+            if error.errno == errno.EBUSY:
+                raise ConflictError("this process feeds four collectors; close one first") from None
+            raise Error(f"cannot connect to {session.buffers}: {error.strerror}") from error
+        self._connected = True
+        include, exclude = self._include or None, self._exclude or None
+        _python_sources.start(self._settings.sources, include=include, exclude=exclude)
+        _sources.start_native(self._settings.sources, warn=session.scribe.warn)
+
+    def _claim_children(self, monitor: Monitor) -> None:
+        directory = os.fsencode(self._session.buffers)
+
+        def was_given_env(pid: int) -> bool:
+            entries = _procfs.environment(pid)
+            return any(x.startswith(b"HRRSTREAM_BUFFERS=") and directory in x for x in entries)
+
+        monitor.claims = was_given_env
+
+    def _request_stop(self) -> None:
+        if self._connected:
+            self._connected = False
+            _producer._disconnect(os.fsencode(self._session.buffers))
+            _python_sources.stop_unrequested()
+        _claims.release(self)
+        self._session.stop()
+
+
+def _check_devices(devices: Iterable[int], sources: list[str]) -> list[int]:
+    numbers = sorted(set(devices))
+    if any(number not in range(_MAX_DEVICES) for number in numbers):
+        raise UsageError(f"devices are numbered from 0 to {_MAX_DEVICES - 1}, not {numbers}")
+    if numbers and not set(sources).intersection(_claims.GPU_SOURCES):
+        raise UsageError("devices are claimed for a GPU source; add trace=['cuda']")
+    return numbers

@@ -1,0 +1,185 @@
+"""Running a command under a collector so that it cannot tell the difference."""
+
+import contextlib
+import errno
+import os
+import resource
+import signal
+import subprocess
+import time
+
+from hrrstream.collector import _procfs
+from hrrstream.collector._monitor import Monitor
+from hrrstream.collector._session import Session
+from hrrstream.collector._signals import FORWARDED, STOPPING, Witness
+from hrrstream.model._errors import Error
+
+_AWAITED = FORWARDED | {signal.SIGCHLD}
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class CannotRun(Error):
+    """`status` is what a shell would exit with."""
+
+    def __init__(self, program: str, number: int) -> None:
+        reason = os.strerror(number)
+        if number == errno.ENOENT:
+            reason = (
+                "its interpreter is missing" if os.path.isfile(program) else "command not found"
+            )
+        super().__init__(f"cannot run {program or repr('')}: {reason}; check its name and PATH")
+        self.status = 127 if number == errno.ENOENT else 126
+
+
+def _find_program(program: str) -> str:
+    folders = [""] if "/" in program else os.get_exec_path()
+    present = [x for folder in folders if os.path.exists(x := os.path.join(folder, program))]
+    for path in present:
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            return path if "/" in path else f"./{path}"
+    raise CannotRun(program, errno.EACCES if present and program else errno.ENOENT)
+
+
+def _inherited_descriptors() -> list[int]:
+    found = []
+    with contextlib.suppress(OSError):
+        for descriptor in map(int, os.listdir("/proc/self/fd")):
+            with contextlib.suppress(OSError):
+                if descriptor > 2 and os.get_inheritable(descriptor):
+                    found.append(descriptor)
+    return found
+
+
+def _original_environment() -> dict[str, str]:
+    """Undoes the LC_CTYPE that Python sets for itself in the C locale."""
+    environ = dict(os.environ)
+    entries = _procfs.environment("self")
+    if entries != [b""]:
+        environ.pop("LC_CTYPE", None)
+        environ |= {"LC_CTYPE": os.fsdecode(x[9:]) for x in entries if x.startswith(b"LC_CTYPE=")}
+    return environ
+
+
+def _adopt_orphans() -> None:
+    with contextlib.suppress(ImportError):
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
+
+
+def raise_descriptor_limit() -> None:
+    """Each process costs the collector a few. A job that has started keeps the old limit."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+class Job:
+    """Make it on the main thread before any other thread starts, since it blocks signals."""
+
+    def __init__(self, command: list[str]) -> None:
+        self._command = command
+        self._program = _find_program(command[0])
+        self._inherited = _inherited_descriptors()
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        # With SIGCHLD ignored the kernel would discard the job's exit status.
+        self._ignores_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
+
+    def run(self, session: Session, env: dict[str, str], grace_seconds: float) -> int:
+        """Returns the exit status as a shell gives it, once leftover children had their grace."""
+        self._session = session
+        if early := STOPPING & signal.sigpending() - self._mask:
+            for number in early:
+                if signal.getsignal(number) != signal.SIG_IGN:
+                    return 128 + number
+        _adopt_orphans()
+        self._child = self._spawn(_original_environment() | env)
+        # Whoever waits for the job to close one of these must not have to wait for us.
+        for descriptor in self._inherited:
+            os.close(descriptor)
+        self._witness = Witness()
+        raise_descriptor_limit()
+        try:
+            session.with_monitor(self._follow)
+            while self._child.returncode is None:
+                received = signal.sigwaitinfo(_AWAITED)
+                if received.si_signo == signal.SIGCHLD:
+                    self._reap()
+                else:
+                    self._forward(received)
+        finally:
+            self._witness.close()
+        self._wait_for_leftovers(grace_seconds)
+        code = self._child.returncode
+        return code if code >= 0 else 128 - code
+
+    def _spawn(self, env: dict[str, str]) -> subprocess.Popen[bytes]:
+        def restore_signals() -> None:
+            if self._ignores_children:
+                signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+            if callable(signal.getsignal(signal.SIGINT)):
+                signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+
+        # posix_spawn would be quicker, but glibc's leaves two more signals ignored in the child.
+        def spawn(program: str, command: list[str]) -> subprocess.Popen[bytes]:
+            return subprocess.Popen(
+                command, executable=program, env=env, close_fds=False, preexec_fn=restore_signals
+            )
+
+        try:
+            try:
+                return spawn(self._program, self._command)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC:
+                    raise
+                return spawn("/bin/sh", ["sh", self._program, *self._command[1:]])  # As execvp.
+        except OSError as error:
+            raise CannotRun(self._program, error.errno or errno.EACCES) from error
+
+    def _follow(self, monitor: Monitor) -> None:
+        monitor.claims = self._witness.is_job
+        watched = monitor.watch(self._child.pid)
+        if watched and not monitor.refresh(watched):  # It has ended already.
+            watched.command = _procfs.decode(map(os.fsencode, self._command))
+            watched.environment = monitor.launcher_variables(os.getpid())
+
+    def _forward(self, received: signal.struct_siginfo) -> None:
+        with contextlib.suppress(PermissionError):  # The job is set-uid.
+            for_group = self._witness.was_for_group(received)
+            if not (for_group and os.getpgid(self._child.pid) == os.getpgrp()):
+                os.kill(self._child.pid, received.si_signo)
+
+    def _reap(self) -> bool:
+        """False once no child is left."""
+        while True:
+            try:
+                # The zombie stays until the monitor has read what it needs from it.
+                dead = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            except ChildProcessError:
+                return False
+            if dead is None:
+                return True
+            if dead.si_pid == self._witness.pid:
+                self._witness.pid = None
+            else:
+                self._note_death(dead)
+            code = os.waitstatus_to_exitcode(os.waitpid(dead.si_pid, 0)[1])
+            if dead.si_pid == self._child.pid and self._child.returncode is None:
+                self._child.returncode = code
+
+    def _note_death(self, dead: os.waitid_result) -> None:
+        wait_status = dead.si_status << 8 if dead.si_code == os.CLD_EXITED else dead.si_status
+
+        def note(monitor: Monitor) -> None:
+            if watched := monitor.watch(dead.si_pid):
+                monitor.end(watched, wait_status)
+
+        self._session.with_monitor(note)
+
+    def _wait_for_leftovers(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self._reap() and (left := deadline - time.monotonic()) > 0:
+            received = signal.sigtimedwait(_AWAITED, left)
+            if received and received.si_signo in STOPPING:
+                return

@@ -1,0 +1,203 @@
+"""What the kernel tells about other processes. Any of them may vanish at any time."""
+
+import fcntl
+import os
+import struct
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_PIDFD_GET_INFO = 0xC040FF0B  # _IOWR(0xFF, 11, the first 64 bytes of struct pidfd_info)
+_PIDFD_INFO_EXIT = 1 << 3
+_PF_EXITING = 0x4
+
+
+class Status(NamedTuple):
+    name: str
+    parent_pid: int
+    start_ticks: int
+    cpu_ticks: int
+    rss_bytes: int
+    is_thread: bool
+    exiting: bool
+    dead: bool
+    wait_status: int
+
+
+class Key(NamedTuple):
+    """A process as it knows itself. No other process of this boot has the same."""
+
+    pid: int
+    namespace: int
+    start_ticks: int
+
+
+def read(path: str, limit: int = 4096) -> bytes:
+    """Empty if it cannot be read."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            data = os.read(descriptor, limit)
+            while 4000 < len(data) < limit and (more := os.read(descriptor, limit - len(data))):
+                data += more
+            return data
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return b""
+
+
+def is_ours() -> bool:
+    """False where /proc is missing or belongs to another pid namespace."""
+    try:
+        return os.readlink("/proc/self") == str(os.getpid())
+    except OSError:
+        return False
+
+
+def status(pid: int) -> Status | None:
+    head, _, tail = read(f"/proc/{pid}/stat").rpartition(b") ")
+    field = tail.split()  # field[n] is number n + 3 of proc(5).
+    if len(field) < 50:
+        return None
+    return Status(
+        name=head.partition(b"(")[2].decode(errors="replace"),
+        parent_pid=int(field[1]),
+        start_ticks=int(field[19]),
+        cpu_ticks=int(field[11]) + int(field[12]),
+        rss_bytes=int(field[21]) * _PAGE_BYTES,
+        is_thread=field[35] == b"-1",
+        exiting=bool(int(field[6]) & _PF_EXITING),
+        # The first thread shows as a zombie while others still run.
+        dead=field[0] in b"ZX" and int(field[17]) <= 1,
+        wait_status=int(field[49]),
+    )
+
+
+def _status_line(pid: int | str, name: bytes) -> list[int]:
+    text = read(f"/proc/{pid}/status", 1 << 16).partition(b"\n" + name + b":")[2]
+    return [int(word) for word in text.partition(b"\n")[0].split()]
+
+
+def namespace(pid: int | str) -> int:
+    try:
+        return os.stat(f"/proc/{pid}/ns/pid").st_ino
+    except OSError:
+        return 0
+
+
+def key(pid: int, start_ticks: int, own_namespace: int) -> Key:
+    theirs = namespace(pid) or own_namespace
+    inner = [] if theirs == own_namespace else _status_line(pid, b"NSpid")
+    return Key(inner[-1] if inner else pid, theirs, start_ticks)
+
+
+def start_ts(start_ticks: int) -> int:
+    booted = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+    return booted + start_ticks * TICK_NS
+
+
+def decode(words: Iterable[bytes]) -> list[str]:
+    return [word.decode(errors="replace") for word in words]
+
+
+def command(pid: int) -> list[str]:
+    text = read(f"/proc/{pid}/cmdline", 1 << 16).removesuffix(b"\0")
+    # A program that sets its title leaves a run of NULs behind it.
+    return decode(
+        (text.rstrip(b"\0") if text.endswith(b"\0\0") else text).split(b"\0") * bool(text)
+    )
+
+
+def environment(pid: int | str) -> list[bytes]:
+    return read(f"/proc/{pid}/environ", 1 << 21).split(b"\0")
+
+
+def io_bytes(pid: int) -> tuple[int, int] | None:
+    """Bytes read and written by system calls, which unlike block I/O covers network disks."""
+    words = read(f"/proc/{pid}/io").split(maxsplit=4)
+    return (int(words[1]), int(words[3])) if len(words) > 3 else None
+
+
+def newest_pid() -> int:
+    word = read("/proc/loadavg").rpartition(b" ")[2]
+    return int(word) if word else 0
+
+
+def all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def descendants(roots: Iterable[int]) -> list[int]:
+    """Parents before their children."""
+    found = list(roots)
+    seen, count = set(found), len(found)
+    by_parent = None if os.path.exists("/proc/thread-self/children") else _children_by_parent()
+    for pid in found:
+        children = _children(pid) if by_parent is None else by_parent.get(pid, [])
+        found.extend(child for child in children if child not in seen)
+        seen.update(children)
+    return found[count:]
+
+
+def _children(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    lists = (read(f"/proc/{pid}/task/{tid}/children", 1 << 20) for tid in threads)
+    return [int(word) for text in lists for word in text.split()]
+
+
+def _children_by_parent() -> dict[int, list[int]]:
+    children: dict[int, list[int]] = {}
+    for pid in all_pids():
+        if found := status(pid):
+            children.setdefault(found.parent_pid, []).append(pid)
+    return children
+
+
+def wait_status(pid: int, start_ticks: int, pidfd: int | None) -> int | None:
+    """How a process ended, from its zombie or (Linux 6.15 on) once it is reaped."""
+    zombie = status(pid)
+    is_zombie = zombie and zombie.dead and zombie.start_ticks == start_ticks
+    # The kernel shows 0 to a reader who is not allowed to know.
+    if zombie and is_zombie and (zombie.wait_status or os.geteuid() == 0 or namespace(pid)):
+        return zombie.wait_status
+    if pidfd is not None:
+        info = bytearray(struct.pack("=Q56x", _PIDFD_INFO_EXIT))
+        try:
+            fcntl.ioctl(pidfd, _PIDFD_GET_INFO, info)
+        except OSError:
+            return None
+        known, code = struct.unpack("=Q52xi", info)
+        if known & _PIDFD_INFO_EXIT:
+            return int(code)
+    return None
+
+
+def oom_counter(pid: int) -> str | None:
+    """The file in which the process's memory cgroup counts OOM kills."""
+    paths = []
+    for line in os.fsdecode(read(f"/proc/{pid}/cgroup")).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if "memory" in controllers.split(","):
+            paths += [f"/sys/fs/cgroup/memory{x}/memory.oom_control" for x in (group, "")]
+        elif not controllers:
+            while group:  # The controller may be on only further up.
+                paths.append(f"/sys/fs/cgroup{group}/memory.events")
+                group = group.rpartition("/")[0]
+    return next(filter(os.path.exists, paths), None)
+
+
+def oom_kills(counter: str) -> int | None:
+    words = read(counter).split()
+    return int(words[words.index(b"oom_kill") + 1]) if b"oom_kill" in words else None
+
+
+def pending_signals(pid: int) -> set[int]:
+    text = read(f"/proc/{pid}/status", 1 << 16).partition(b"\nShdPnd:")[2]
+    mask = int(text.split(maxsplit=1)[0], 16) if text else 0
+    return {bit + 1 for bit in range(mask.bit_length()) if mask >> bit & 1}

@@ -1,0 +1,144 @@
+"""The trio loop that moves steps from the drain to the fan-out and keeps the roster up to date."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import trio
+
+from hrrstream.collector._fanout import Fanout
+from hrrstream.collector._roster import Roster
+from hrrstream.collector._sources import CATEGORIES
+from hrrstream.collector._steps import to_batch
+from hrrstream.collector._threads import Stopwatch
+from hrrstream.model._batch import Batch
+from hrrstream.model._errors import Error
+from hrrstream.model._filter import Filter
+
+if TYPE_CHECKING:
+    from hrrstream._native_drain import Drain, Flush
+
+_IDLE_SCAN_SECONDS = 0.05
+_BUSY_SCAN_SECONDS = 0.01
+_DRAIN_SILENCE_SECONDS = 30.0
+_MAX_NOTICES = 100
+
+
+class Pump:
+    def __init__(self, drain: "Drain", roster: Roster, collector: str, awaited: list[str]) -> None:
+        """`awaited` are the sources whose silence would be worth a word."""
+        self._drain, self._roster, self._collector = drain, roster, collector
+        self.silent = {name: Filter(categories=CATEGORIES[name]) for name in awaited}
+        self.notices: dict[str, list[int]] = {}
+        """The pids that gave each message."""
+        self._token = trio.lowlevel.current_trio_token()
+        self._room, self._progress, self._stop = trio.Event(), trio.Event(), trio.Event()
+        self._synced = 0
+
+    def soon(self, function: Callable[[], object]) -> None:
+        """Runs `function` on the loop, unless that has ended. Safe from any thread."""
+        with contextlib.suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(function)
+
+    def note_room(self) -> None:
+        self.soon(lambda: self._room.set())
+
+    def stop(self) -> None:
+        self.soon(self._stop.set)
+
+    async def run(self, fanout: Fanout) -> None:
+        """Returns after `stop`, once every stream's final batch is in the fan-out."""
+        async with trio.open_nursery() as tasks:
+            tasks.start_soon(self._move_steps, fanout)
+            tasks.start_soon(self._keep_time, fanout)
+            async with trio.open_nursery() as monitoring:
+                monitoring.start_soon(self._notice_deaths)
+                monitoring.start_soon(self._look_around)
+                await self._stop.wait()
+                monitoring.cancel_scope.cancel()
+            await self._wind_down()
+            tasks.cancel_scope.cancel()
+
+    async def _wind_down(self) -> None:
+        monitor = self._roster.monitor
+        self._drain.close_rings()
+        monitor.scan(thoroughly=True)
+        monitor.follows_children = False
+        while True:
+            monitor.reap()
+            await self._sync()
+            if self._roster.is_empty:
+                return
+            self._roster.finish_all()
+
+    async def _sync(self) -> None:
+        ticket, silence = self._drain.sync(), Stopwatch()
+        while self._synced < ticket:
+            self._progress = trio.Event()
+            with trio.move_on_after(0.4):
+                await self._progress.wait()
+                silence = Stopwatch()
+            if silence.read() > _DRAIN_SILENCE_SECONDS:
+                raise Error("the buffers could not be drained")
+
+    async def _move_steps(self, fanout: Fanout) -> None:
+        while True:
+            await trio.lowlevel.wait_readable(self._drain.fileno())
+            while not fanout.has_room():
+                await self._room.wait()
+                self._room = trio.Event()
+            for step in self._drain.take():
+                self._hand_out(step, fanout)
+            self._synced = self._drain.synced()
+            self._roster.settle(self._synced)
+            self._progress.set()
+
+    def _hand_out(self, step: "Flush", fanout: Fanout) -> None:
+        row, forgotten = self._roster.describe(step)
+        batch = to_batch(step, row, self._collector)
+        for source, message in step.notices:
+            text = b": ".join((source, message)).decode(errors="replace")
+            if text in self.notices or len(self.notices) < _MAX_NOTICES:
+                self.notices.setdefault(text, []).append(row.pid)
+        if self.silent:
+            self._listen_for_sources(batch)
+        flushed = functools.partial(self._drain.flushed, step.process, step.flush_ticket)
+        fanout.put(
+            batch,
+            on_stored=functools.partial(self._stored, step.process, step.sequence, forgotten),
+            on_delivered=flushed if step.flush_ticket else None,
+        )
+
+    def _listen_for_sources(self, batch: Batch) -> None:
+        self.silent = {name: x for name, x in self.silent.items() if not len(batch.filter(x))}
+
+    def _stored(self, process: int, sequence: int, forgotten: list[int]) -> None:
+        self._drain.acknowledge(process, sequence)
+        for gone in forgotten:
+            self._drain.forget(gone)
+
+    async def _keep_time(self, fanout: Fanout) -> None:
+        while True:
+            self._drain.tick()
+            fanout.watch()
+            await trio.sleep(0.2)
+
+    async def _notice_deaths(self) -> None:
+        while True:
+            await trio.lowlevel.wait_readable(self._roster.monitor.fileno())
+            self._roster.monitor.reap()
+
+    async def _look_around(self) -> None:
+        monitor, counted_at = self._roster.monitor, time.monotonic()
+        while True:
+            monitor.scan()
+            monitor.sample()
+            now = time.monotonic()
+            if now - counted_at > 1:
+                counted_at = now
+                monitor.read_oom_counters()
+            # Where one process has just come or gone, others tend to follow.
+            busy = now - monitor.last_change < 0.5
+            await trio.sleep(_BUSY_SCAN_SECONDS if busy else _IDLE_SCAN_SECONDS)

@@ -1,0 +1,124 @@
+"""Storing what a killed collector left in its buffers."""
+
+import os
+import select
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from hrrstream import _native
+from hrrstream.collector._buffers import is_private, remove_buffers
+from hrrstream.collector._steps import to_batch, with_identity, with_news
+from hrrstream.model._errors import Error
+from hrrstream.model._structs import Process
+from hrrstream.sinks._repair import record_repair
+from hrrstream.sinks._writer import CaptureWriter
+from hrrstream.store._catalog import Catalog
+from hrrstream.store._output import CollectorInfo, read_collectors
+from hrrstream.store._recording import Recording
+from hrrstream.store._repair import trim_tails
+
+if TYPE_CHECKING:
+    from hrrstream._native_drain import Drain, Flush
+
+_FILE_SINKS = ("archive", "arrow", "jsonl")
+_SILENCE_MILLISECONDS = 30_000
+
+
+def repair(output: Path) -> list[str]:
+    """Mends a capture, and says what it did. Each step can be cut short and done again."""
+    output = output.absolute()
+    Catalog([output], quiet=True)  # Refuses what is not a capture.
+    collectors = read_collectors(output)
+    notes = trim_tails(output)
+    for info in collectors:
+        if info.host != os.uname().nodename or not info.buffers or info.ended_ts is not None:
+            continue
+        buffers = Path(info.buffers)
+        if not os.path.lexists(buffers):
+            continue
+        if not is_private(buffers) or not buffers.name.endswith(info.id):
+            raise Error(
+                f"refusing {buffers}, which is not this user's private buffer directory; "
+                "run repair as the user who captured"
+            )
+        if (buffers / "control").exists():
+            notes += _Recovery(output, info).run(buffers)
+        remove_buffers(buffers)
+    return [*notes, *record_repair(output, notes)]
+
+
+class _Recovery:
+    def __init__(self, output: Path, info: CollectorInfo) -> None:
+        self._output, self._info = output, info
+        self._stored: dict[int, Recording] = {
+            recording.process.process: recording
+            for recording in Catalog([output], quiet=True).recordings
+            if recording.collector == info.id
+        }
+        self._rows = {process: x.last_state().process for process, x in self._stored.items()}
+        self._next_seq = {process: x.survey.next_seq for process, x in self._stored.items()}
+        self._alive: set[int] = set()
+        self._recovered = 0
+
+    def run(self, buffers: Path) -> list[str]:
+        try:
+            drain = _native.Drain.recover(os.fsencode(buffers))
+        except BlockingIOError:
+            raise Error(
+                f"{self._output} is still being written, or repaired; let that end first"
+            ) from None
+        sinks = [name for name in self._info.sinks if name in _FILE_SINKS] or ["archive"]
+        try:
+            with CaptureWriter(self._output, sinks, resuming=True) as writer:
+                drain.close_rings()
+                for step in self._steps(drain, buffers):
+                    self._store(step, writer)
+                    drain.acknowledge(step.process, step.sequence)
+        finally:
+            drain.stop()
+        notes = [f"recovered {self._recovered:,} rows from {buffers}"]
+        if self._alive:
+            notes.append(f"{len(self._alive)} of the processes still run, no longer collected")
+        return notes
+
+    def _steps(self, drain: "Drain", buffers: Path) -> Iterator["Flush"]:
+        unfinished: set[int] = set()
+        finished: set[int] = set()
+        readable = select.poll()
+        readable.register(drain.fileno(), select.POLLIN)
+        while True:
+            ticket = drain.sync()
+            while drain.synced() < ticket:
+                if not readable.poll(_SILENCE_MILLISECONDS):
+                    raise Error(f"{buffers} could not be drained; run repair again")
+                for step in drain.take():
+                    (finished if step.final else unfinished).add(step.process)
+                    yield step
+            unfinished |= {int(name) for name in os.listdir(buffers) if name.isdigit()}
+            if not (unfinished := unfinished - finished):
+                return
+            for process in unfinished:
+                drain.finish(process)
+            finished |= unfinished
+
+    def _store(self, step: "Flush", writer: CaptureWriter) -> None:
+        row = self._rows.get(step.process)
+        if row is None:
+            row = Process(process=step.process, host=self._info.host, pid=0)
+        if step.identity and not row.command:
+            row = with_identity(row, step.identity)
+        row = with_news(row, step)
+        if step.final:
+            row = replace(row, complete=step.ended_in_order and not step.lost)
+            if step.exit_code is not None:
+                row = replace(row, exit_code=step.exit_code & 0xFF)
+            if step.identity and not step.ring_ended:
+                self._alive.add(step.process)
+        self._rows[step.process] = row
+        batch = to_batch(step, row, self._info.id)
+        known = self._next_seq.get(step.process, 0)
+        self._recovered += max(0, batch.next_seq - max(known, batch.first_seq))
+        writer.write(batch)

@@ -1,0 +1,253 @@
+"""Joins what rings say of their processes to what is seen from outside, and ends each stream."""
+
+import collections
+import os
+import shlex
+import time
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+from hrrstream import _native
+from hrrstream.collector import _procfs
+from hrrstream.collector._launchers import VARIABLES
+from hrrstream.collector._monitor import Monitor, Watched
+from hrrstream.collector._procfs import Key
+from hrrstream.collector._steps import with_identity, with_launcher, with_news
+from hrrstream.model._structs import Process
+
+if TYPE_CHECKING:
+    from hrrstream._native_drain import Drain, Flush, Identity
+
+_COMMAND_FIELD_CHARACTERS = 2000
+_KILLED_KEPT = 100
+
+
+class _Instance:
+    """One row of the processes table: a pid, from one ring to the next."""
+
+    def __init__(self, row: Process, lineage: "_Lineage") -> None:
+        self.row = row
+        self.lineage = lineage
+        self.opened_ts: int | None = None
+        """When its ring was opened; None while it has none."""
+        self.begun = self.finishing = False
+        self.ring_ended = self.ended_in_order = False
+        self.exit_code: int | None = None
+
+
+class _Lineage:
+    """The instances that share a process of the system, because it ran exec."""
+
+    def __init__(self, key: Key) -> None:
+        self.key = key
+        self.watched: Watched | None = None
+        self.instances: list[_Instance] = []
+        self.finished: list[int] = []
+        self.over = False
+
+
+class Roster:
+    def __init__(self, drain: "Drain", host: str, *, annotates: bool) -> None:
+        """With `annotates`, each process gets a span and counters of the category `process`."""
+        self.monitor = Monitor(
+            VARIABLES, on_found=self._on_found, on_sample=self._on_sample, on_ended=self._on_ended
+        )
+        self._drain, self._host, self._annotates = drain, host, annotates
+        self._started_ts = time.time_ns()
+        self._instances: dict[int, _Instance] = {}
+        self._lineages: dict[Key, _Lineage] = {}
+        self._unsettled: collections.deque[tuple[int, _Lineage]] = collections.deque()
+        self._finished = self._finished_events = self._finished_lost = 0
+        self.rings = 0
+        self.killed: list[Process] = []
+        self.left_running: list[Process] = []
+
+    def totals(self) -> tuple[int, int, int]:
+        """Processes, events and lost rows so far. Safe from any thread."""
+        rows = [x.row for x in list(self._instances.values()) if x.begun]
+        return (
+            self._finished + len(rows),
+            self._finished_events + sum(row.events for row in rows),
+            self._finished_lost + sum(row.lost for row in rows),
+        )
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._instances
+
+    def _instance(self, process: int, key: Key) -> _Instance:
+        if process not in self._instances:
+            lineage = self._lineages.get(key) or self._lineages.setdefault(key, _Lineage(key))
+            row = Process(process=process, host=self._host, pid=key.pid)
+            self._instances[process] = _Instance(row, lineage)
+            lineage.instances.append(self._instances[process])
+        return self._instances[process]
+
+    def _on_found(self, watched: Watched) -> None:
+        if watched.key not in self._lineages:
+            self._instance(_native.process_id(*watched.key), watched.key)
+        self._lineages[watched.key].watched = watched
+
+    def _on_sample(self, watched: Watched, readings: dict[str, float]) -> None:
+        instances = self._lineages[watched.key].instances
+        if not instances or (newest := instances[-1]).finishing:
+            return
+        if newest.opened_ts is None:
+            self._describe_from_outside(newest, watched)
+        elif newest.ring_ended and not newest.ended_in_order:
+            # A ring that its process outlives was ended by exec, which is no accident.
+            newest.ended_in_order = self.monitor.is_running(watched)
+        if self._annotates:
+            process, now = newest.row.process, time.time_ns()
+            for name, value in readings.items():
+                self._drain.annotate(process, "counter", name, now, tid=newest.row.pid, value=value)
+
+    def _describe_from_outside(self, instance: _Instance, watched: Watched) -> None:
+        if instance.row.command is not watched.command:
+            row = with_launcher(instance.row, watched.environment)
+            instance.row = replace(
+                row,
+                command=watched.command,
+                parent_pid=watched.parent_pid,
+                start_ts=watched.start_ts,
+            )
+        if self._annotates:
+            self._begin(instance)
+
+    def _begin(self, instance: _Instance) -> None:
+        row, was_begun, instance.begun = instance.row, instance.begun, True
+        if self._annotates and not was_begun:
+            name = os.path.basename(row.command[0] if row.command else "")[:200] or "process"
+            command = shlex.join(row.command)
+            if len(command) > _COMMAND_FIELD_CHARACTERS:
+                command = f"{command[:_COMMAND_FIELD_CHARACTERS]}… (cut)"
+            ts = max(row.start_ts or 0, self._started_ts)
+            fields = {"command": msgspec.msgpack.encode(command)}
+            self._drain.annotate(row.process, "begin", name, ts, tid=row.pid, fields=fields)
+
+    def _on_ended(self, watched: Watched) -> None:
+        self._settle_later(self._lineages[watched.key])
+
+    def _settle_later(self, lineage: _Lineage) -> None:
+        """The process may have opened rings that the drain has yet to tell of."""
+        self._unsettled.append((self._drain.sync(), lineage))
+
+    def describe(self, step: "Flush") -> tuple[Process, list[int]]:
+        """The process's row as of this step, and the ids to forget once the step is stored."""
+        instance = self._instances.get(step.process)
+        if (instance is None or instance.opened_ts is None) and (identity := step.identity):
+            instance = self._note_ring(step, identity)
+        elif instance is None:
+            instance = self._instance(step.process, Key(0, 0, step.process))
+        instance.row = with_news(instance.row, step)
+        instance.ended_in_order |= step.ended_in_order
+        instance.exit_code = step.exit_code
+        if step.final:
+            return self._retire(instance)
+        if step.ring_ended and not instance.ring_ended:
+            instance.ring_ended = True
+            if instance.lineage.watched is None or len(instance.lineage.instances) > 1:
+                self._settle_later(instance.lineage)
+        return instance.row, []
+
+    def _note_ring(self, step: "Flush", identity: "Identity") -> _Instance:
+        # Without a start time, two processes that had the same pid would pass for one.
+        key = Key(identity.pid, identity.pid_namespace, identity.start_ticks or -step.process)
+        instance = self._instance(step.process, key)
+        instance.opened_ts = identity.opened_ts
+        self.rings += 1
+        if instance.lineage.watched is None:
+            self.monitor.find(key)
+        if identity.start_ticks and step.process == _native.process_id(*key):
+            start_ts = min(_procfs.start_ts(identity.start_ticks), identity.opened_ts or 2**63)
+            instance.row = replace(instance.row, start_ts=instance.row.start_ts or start_ts)
+        if not identity.command and (watched := instance.lineage.watched):
+            self._describe_from_outside(instance, watched)
+        instance.row = with_identity(instance.row, identity)
+        self._begin(instance)
+        if len(instance.lineage.instances) > 1:
+            instance.lineage.instances.sort(key=lambda x: x.opened_ts or 0)
+            self._settle_later(instance.lineage)
+        return instance
+
+    def _retire(self, instance: _Instance) -> tuple[Process, list[int]]:
+        row, lineage = instance.row, instance.lineage
+        row = replace(row, complete=instance.ended_in_order and not row.lost)
+        if row.exit_code is None and row.signal is None and instance.exit_code is not None:
+            row = replace(row, exit_code=instance.exit_code & 0xFF)
+        self._drop(instance)
+        self._finished += 1
+        self._finished_events += row.events
+        self._finished_lost += row.lost
+        if row.signal and len(self.killed) < _KILLED_KEPT:
+            self.killed.append(row)
+        return row, lineage.finished if lineage.over and not lineage.instances else []
+
+    def _drop(self, instance: _Instance) -> None:
+        lineage = instance.lineage
+        del self._instances[instance.row.process]
+        lineage.instances.remove(instance)
+        lineage.finished.append(instance.row.process)
+        if lineage.over and not lineage.instances:
+            self._lineages.pop(lineage.key, None)
+
+    def settle(self, synced: int) -> None:
+        """Ends the streams of dead and replaced programs. `synced` is the drain's."""
+        while self._unsettled and self._unsettled[0][0] <= synced:
+            self._settle(self._unsettled.popleft()[1])
+
+    def _settle(self, lineage: _Lineage) -> None:
+        instances, watched = list(lineage.instances), lineage.watched
+        ended = watched.end_ts is not None if watched else all(x.ring_ended for x in instances)
+        lineage.over |= ended
+        for instance, successor in zip(instances, [*instances[1:], None], strict=False):
+            if instance.finishing:
+                continue
+            if successor and (instance.ring_ended or instance.opened_ts is None or ended):
+                instance.ended_in_order = True
+                self._finish(instance, successor.opened_ts or time.time_ns(), {"exec": True})
+            elif ended:
+                self._finish_dead(instance, watched)
+
+    def _finish_dead(self, instance: _Instance, watched: Watched | None) -> None:
+        how: dict[str, int] = {}
+        if watched and instance.opened_ts is None:
+            self._describe_from_outside(instance, watched)
+        if watched and watched.wait_status is not None:
+            code = os.waitstatus_to_exitcode(watched.wait_status)
+            how = {"exit_code": code} if code >= 0 else {"signal": -code}
+            how |= {"oom_killed": True} if watched.oom_killed else {}
+            instance.ended_in_order |= code >= 0 and instance.opened_ts is None
+        elif instance.exit_code is not None:
+            how = {"exit_code": instance.exit_code & 0xFF}
+        instance.row = replace(instance.row, **how)
+        self._finish(instance, (watched and watched.end_ts) or time.time_ns(), how)
+
+    def _finish(self, instance: _Instance, end_ts: int | None, how: dict[str, int]) -> None:
+        instance.finishing = True
+        row = instance.row = replace(instance.row, end_ts=end_ts)
+        if not instance.begun:
+            self._drop(instance)
+            return
+        if self._annotates and end_ts is not None:
+            fields = {name: msgspec.msgpack.encode(value) for name, value in how.items()}
+            self._drain.annotate(row.process, "end", "", end_ts, tid=row.pid, fields=fields)
+        self._drain.finish(row.process)
+
+    def finish_all(self) -> None:
+        """Ends every stream. Call it after the rings are closed and synced."""
+        for lineage in list(self._lineages.values()):
+            self._settle(lineage)
+            watched = lineage.watched
+            for instance in [x for x in lineage.instances if not x.finishing]:
+                if watched and instance.opened_ts is None:
+                    self._describe_from_outside(instance, watched)
+                if watched and watched.pid == os.getpid():
+                    # The host chose this end, and has handed over all that it wrote.
+                    instance.ended_in_order = True
+                    self._finish(instance, time.time_ns(), {})
+                else:
+                    self.left_running.append(instance.row)
+                    self._finish(instance, None, {})

@@ -1,0 +1,237 @@
+"""One collector's life on its own thread: set up, pump, and put everything away."""
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+import trio
+
+from hrrstream import _native
+from hrrstream.collector import _buffers, _sources
+from hrrstream.collector._backlog import SinkStats
+from hrrstream.collector._fanout import Fanout
+from hrrstream.collector._launchers import VARIABLES, shared_job
+from hrrstream.collector._monitor import Monitor
+from hrrstream.collector._pump import Pump
+from hrrstream.collector._roster import Roster
+from hrrstream.collector._scribe import Scribe
+from hrrstream.collector._settings import Settings
+from hrrstream.collector._threads import start_thread
+from hrrstream.model._errors import Error
+from hrrstream.sinks._context import SinkContext
+from hrrstream.sinks._live import LiveSink
+from hrrstream.store._output import CollectorInfo, prepare_output
+
+if TYPE_CHECKING:
+    from hrrstream._native_drain import Drain
+
+_LATENCY_SECONDS = 0.25
+
+
+class CollectorStats(msgspec.Struct, frozen=True, kw_only=True):
+    processes: int
+    events: int
+    lost: int
+    """Rows that processes could not hand over. Each sink counts its own losses as well."""
+    sinks: dict[str, SinkStats]
+    silent_sources: list[str]
+    """Sources that were asked for and have recorded nothing."""
+    warnings: list[str]
+
+
+def new_output() -> Path:
+    """Claims ./hrrstream-<time>, with a number added if that is taken."""
+    stem = time.strftime("hrrstream-%Y%m%d-%H%M%S")
+    for number in itertools.count(1):
+        output = Path(stem if number == 1 else f"{stem}-{number}")
+        with contextlib.suppress(FileExistsError):
+            try:
+                output.mkdir(0o700)
+            except (PermissionError, FileNotFoundError) as error:
+                raise Error(f"cannot write here: {error.strerror}; choose an output") from error
+            break
+    return output
+
+
+class Session:
+    """Its attributes are set once `started` has succeeded."""
+
+    output: Path
+    buffers: Path
+    drain: "Drain"
+    roster: Roster
+    addresses: list[str]
+
+    def __init__(self, settings: Settings) -> None:
+        self.id = os.urandom(8).hex()
+        self.settings = settings
+        self.scribe = Scribe()
+        self.started: Future[None] = Future()
+        self.finished: Future[None] = Future()
+        self.failed = False
+        self.command: list[str] = []
+        """What `capture` runs, for the collector's record."""
+        self._host = os.uname().nodename
+        self._stop_requested = False
+        self._pump: Pump | None = None
+
+    def launch(self) -> None:
+        self.thread = start_thread("collector", self._run)
+
+    def stop(self) -> None:
+        self._stop_requested = True
+        if self._pump:
+            self._pump.stop()
+
+    def with_monitor(self, function: Callable[[Monitor], object]) -> None:
+        """Runs `function` on the collector's thread, and waits for it."""
+        done: Future[None] = Future()
+
+        def run() -> None:
+            try:
+                function(self.roster.monitor)
+            finally:
+                done.set_result(None)
+
+        if self._pump and not self._stop_requested:
+            self._pump.soon(run)
+            while not (done.done() or self.failed):
+                with contextlib.suppress(TimeoutError):
+                    done.result(0.2)
+
+    def stats(self) -> CollectorStats:
+        processes, events, lost = self.roster.totals()
+        return CollectorStats(
+            processes=processes,
+            events=events,
+            lost=lost,
+            sinks={x.name: x for x in self._fanout.stats() if x.name in self.settings.sinks},
+            silent_sources=list(self._pump.silent if self._pump else ()),
+            warnings=list(self.scribe.warnings),
+        )
+
+    def _run(self) -> None:
+        try:
+            with contextlib.ExitStack() as cleanup:
+                trio.run(self._collect, cleanup)
+        except BaseException as error:
+            if self.started.done():
+                self._note_failure(error)
+            else:
+                self.started.set_exception(error)
+        finally:
+            self.scribe.say_warnings()
+            self.finished.set_result(None)
+
+    def _note_failure(self, error: BaseException) -> None:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        self.failed = True
+        self.scribe.warn(
+            f"the collector stopped ({type(error).__name__}: {error}); the job goes on, and "
+            f"`hrrstream repair {self.output}` recovers what was buffered"
+        )
+
+    async def _collect(self, cleanup: contextlib.ExitStack) -> None:
+        pump = self._set_up(cleanup)
+        self._pump = pump
+        self.scribe.say_warnings()
+        self.started.set_result(None)
+        if self._stop_requested:
+            pump.stop()
+        try:
+            await pump.run(self._fanout)
+        except BaseException:
+            self.failed = True
+            raise
+        self._explain(pump)
+
+    def _set_up(self, cleanup: contextlib.ExitStack) -> Pump:
+        """What can be refused comes first, so that a refusal leaves no trace in the output."""
+        settings, job = self.settings, shared_job(os.environ)
+        live = LiveSink(**settings.live_options)
+        cleanup.callback(live.release)
+        self.addresses = live.addresses
+        self.buffers = _buffers.make_buffers(settings.buffer_dir, self.id, self.scribe.warn)
+        cleanup.callback(lambda: self.failed or _buffers.remove_buffers(self.buffers))
+        self.output = prepare_output(
+            settings.output or new_output(), append=settings.append, job=job
+        )
+        self.drain = self._make_drain()
+        cleanup.callback(self.drain.stop)
+        annotates = "process" in settings.sources and self._collects("process")
+        self.roster = Roster(self.drain, self._host, annotates=annotates)
+        cleanup.callback(self.roster.monitor.close)
+        awaited = [x for x in settings.asked_for if x in _sources.CATEGORIES and self._collects(x)]
+        pump = Pump(self.drain, self.roster, self.id, awaited)
+        sinks = {"live socket": live} | settings.sinks
+        self._fanout = Fanout(sinks, self._context(), on_room=pump.note_room)
+        cleanup.callback(lambda: self.scribe.stop(None if self.failed else time.time_ns()))
+        cleanup.callback(self._fanout.close, settings.close_seconds)
+        self._fanout.open()
+        info = CollectorInfo(
+            id=self.id,
+            host=self._host,
+            pid=os.getpid(),
+            job=job,
+            started_ts=time.time_ns(),
+            buffers=str(self.buffers),
+            socket=live.socket,
+            listen=live.addresses,
+            sinks=list(settings.sinks),
+            command=self.command,
+        )
+        self.scribe.start(self.output, info, self._fanout.losses)
+        _buffers.advertise(self.buffers, self.output, self._host)
+        cleanup.callback(_buffers.withdraw, self.buffers, self.output, self._host)
+        return pump
+
+    def _collects(self, source: str) -> bool:
+        wanted = self.settings.categories
+        return not wanted or any(x in wanted for x in _sources.CATEGORIES[source])
+
+    def _make_drain(self) -> "Drain":
+        settings = self.settings
+        return _native.Drain(
+            os.fsencode(self.buffers),
+            output=os.fsencode(self.output),
+            half_bytes=settings.half_bytes,
+            wait_when_full=settings.wait_when_full,
+            categories=settings.categories,
+            sources=settings.sources,
+            devices=settings.devices,
+            variables=VARIABLES,
+        )
+
+    def _context(self) -> SinkContext:
+        return SinkContext(
+            output=self.output,
+            collector=self.id,
+            host=self._host,
+            warn=self.scribe.warn,
+            count_lost=lambda cause, rows: None,  # The fan-out gives each sink its own.
+            keep_ns=self.settings.keep_ns,
+            max_bytes=self.settings.max_bytes,
+            set_latency=lambda seconds: self.drain.set_latency(
+                _LATENCY_SECONDS if seconds is None else min(seconds, _LATENCY_SECONDS)
+            ),
+        )
+
+    def _explain(self, pump: Pump) -> None:
+        for notice, pids in pump.notices.items():
+            others = f" and {len(pids) - 1} more" if len(pids) > 1 else ""
+            self.scribe.warn(f"{notice} (pid {pids[0]}{others})")
+        for source in pump.silent:
+            self.scribe.warn(f"{source} recorded nothing: {_sources.explain_silence(source)}")
+        if lost := self.roster.totals()[2]:
+            advice = "free space for the buffers, or name a roomier --buffer-dir"
+            if _buffers.free_bytes(self.buffers) > 16 * _buffers.LEAST_FREE_BYTES:
+                waits = self.settings.wait_when_full
+                advice = "try a larger --buffer-size" + ("" if waits else " or --on-full wait")
+            self.scribe.warn(f"{lost:,} events were lost, as the `loss` rows tell; {advice}")

@@ -1,0 +1,87 @@
+"""Passing signals on to a job exactly once, although it shares our process group."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Callable
+
+from hrrstream.collector import _procfs
+
+STOPPING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+FORWARDED = STOPPING | {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH}
+_SI_KERNEL = 0x80
+
+
+class Witness:
+    """A child that blocks every signal, and so shows which ones were sent to the whole group.
+
+    Nothing in a signal tells kill from killpg. The job could be given a group of its own, but
+    then it would lose the terminal to the rest of a pipeline and outlive a killpg of SIGKILL.
+    The kernel signals a group's newest members first, so the witness has a signal before we do.
+    """
+
+    def __init__(self) -> None:
+        self._seen: set[int] = set()
+        self._reader, self._writer = os.pipe()  # Its end of file ends the witness if we die.
+        self.pid: int | None = None
+        self._changing = threading.Lock()
+        self.replace()
+
+    def is_job(self, child: int) -> bool:
+        """Whether a child of ours is not a witness. Safe from any thread."""
+        with self._changing:
+            return child != self.pid
+
+    def replace(self) -> None:
+        """A pending signal cannot be cleared from outside, so each witness serves once."""
+        with self._changing:
+            self._replace()
+
+    def _replace(self) -> None:
+        previous, self.pid = self.pid, None
+        with contextlib.suppress(OSError):
+            self.pid = os.posix_spawnp(
+                "cat",
+                ["cat"],
+                {},
+                file_actions=[
+                    (os.POSIX_SPAWN_DUP2, self._reader, 0),
+                    (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+                    (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+                ],
+                setsigmask=FORWARDED,
+            )
+        if previous:
+            self._seen |= _procfs.pending_signals(previous)
+            _end(previous)
+
+    def was_for_group(self, received: signal.struct_siginfo) -> bool:
+        if self.pid is None or not _procfs.is_ours():
+            return received.si_code == _SI_KERNEL and received.si_signo != signal.SIGHUP
+        if received.si_signo in _procfs.pending_signals(self.pid):
+            self.replace()
+        seen = received.si_signo in self._seen
+        self._seen.discard(received.si_signo)
+        return seen
+
+    def close(self) -> None:
+        with self._changing:
+            if self.pid:
+                _end(self.pid)
+            self.pid = None
+        os.close(self._reader)
+        os.close(self._writer)
+
+
+def _end(pid: int) -> None:
+    os.kill(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)
+
+
+def wait_for_stop(is_over: Callable[[], bool]) -> None:
+    """Waits for that, or for a signal to stop. All threads must have FORWARDED blocked."""
+    # nohup is respected. SIGINT is not: a script's shell ignores it for whatever it starts with &.
+    awaited = STOPPING - {x for x in [signal.SIGHUP] if signal.getsignal(x) == signal.SIG_IGN}
+    while not is_over() and not signal.sigtimedwait(awaited, 0.05):
+        pass

@@ -1,0 +1,73 @@
+"""The collector's threads, its clock for deadlines, and waiting for a thread from any loop."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import trio
+
+from hrrstream import _producer
+
+
+def start_thread(name: str, body: Callable[[], None]) -> threading.Thread:
+    """Starts a thread that never emits, and so can never wait for a buffer it has to drain."""
+
+    def run() -> None:
+        _producer._mute_thread(True)
+        body()
+
+    # A thread that is no daemon would hang an exit without `close`.
+    thread = threading.Thread(target=run, name=f"hrrstream-{name}", daemon=True)
+    thread.start()
+    return thread
+
+
+class Stopwatch:
+    """Counts only time in which this process could run, given a reading twice a second.
+
+    After Ctrl-Z or a long hold of the GIL, the wall clock would blame a sink that had no chance.
+    """
+
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+        self.seconds = 0.0
+
+    def read(self) -> float:
+        now = time.monotonic()
+        self.seconds += min(now - self._last, 0.5)
+        self._last = now
+        return self.seconds
+
+
+async def wait_shielded(future: Future[Any]) -> None:
+    """Waits on trio or asyncio until `future` is done, and only then honours a cancellation."""
+    if trio.lowlevel.in_trio_task():
+        token, done = trio.lowlevel.current_trio_token(), trio.Event()
+        future.add_done_callback(lambda _: token.run_sync_soon(done.set))
+        with trio.CancelScope(shield=True):
+            await done.wait()
+        return
+    if "asyncio" not in sys.modules:
+        raise RuntimeError("`async with Collector(...)` needs trio or asyncio")
+    import asyncio
+
+    loop, event, cancellation = asyncio.get_running_loop(), asyncio.Event(), None
+
+    def wake(_: object) -> None:
+        with contextlib.suppress(RuntimeError):  # The host closed its loop meanwhile.
+            loop.call_soon_threadsafe(event.set)
+
+    future.add_done_callback(wake)
+    while not event.is_set():
+        try:
+            await event.wait()
+        except asyncio.CancelledError as error:
+            cancellation = error
+            # anyio cancels again at every turn of the loop; do not spin on the GIL meanwhile.
+            time.sleep(0.001)
+    if cancellation:
+        raise cancellation

@@ -1,0 +1,83 @@
+"""`hrrstream attach`."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from collector.support import buffers_of, names, records_so_far, started, tell
+from helpers import HRRSTREAM, cli, python_program, wait_until
+
+import hrrstream as hs
+from hrrstream.collector._attach import Attachment
+
+ANSWERS = """
+    import sys, hrrstream as hs
+    with hs.span("earlier"):
+        print(flush=True)
+        for line in sys.stdin:
+            hs.mark(line.strip())
+            print(hs.enabled(), flush=True)
+"""
+
+
+def ask(program, name):
+    tell(program, name)
+    return program.stdout.readline().strip()
+
+
+def test_attach_and_detach(tmp_path):
+    output = tmp_path / "run"
+    with started(python_program(tmp_path, ANSWERS)) as program:
+        program.stdout.readline()
+        assert ask(program, "before") == "False"
+        with started([*HRRSTREAM, "attach", program.pid, "-o", output]) as attach:
+            assert "began earlier" in attach.stderr.readline()
+            assert ask(program, "during") == "True"
+            wait_until(lambda: records_so_far(output))
+            attach.send_signal(signal.SIGINT)
+            assert attach.wait() == 0
+        assert ask(program, "after") == "False"
+        program.stdin.close()
+        assert program.wait() == 0
+    assert names(output) == ["during"]
+
+
+def test_it_ends_with_the_program_or_the_duration(tmp_path):
+    with started(python_program(tmp_path, ANSWERS)) as program:
+        program.stdout.readline()
+        idle = cli("attach", program.pid, "-o", tmp_path / "idle", "--duration", "50ms")
+        assert "never connected" in idle.stderr
+        with started([*HRRSTREAM, "attach", program.pid, "-o", tmp_path / "run"]) as attach:
+            attach.stderr.readline()
+            program.communicate("last\n")
+            assert attach.wait() == 0
+    assert names(tmp_path / "run") == ["last"]
+    assert [x.complete for x in hs.open(tmp_path / "run").processes] == [True]
+
+
+def test_twenty_cycles_leak_nothing(tmp_path):
+    usage = []
+    with started(python_program(tmp_path, ANSWERS)) as program:
+        program.stdout.readline()
+        for cycle in range(20):
+            with hs.Collector(tmp_path / str(cycle), own_process=False) as collector:
+                Attachment(program.pid).request(collector._session)
+                assert ask(program, f"cycle {cycle}") == "True"
+            assert ask(program, "between") == "False"
+            assert names(collector.output) == [f"cycle {cycle}"]
+            assert not buffers_of(collector.output).exists()
+            maps = Path(f"/proc/{program.pid}/maps").read_text()
+            usage.append((len(os.listdir(f"/proc/{program.pid}/fd")), maps.count("\n")))
+    assert max(usage[10:]) <= max(usage[:10])
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+def test_a_program_that_cannot_be_attached(tmp_path, prepared):
+    command = python_program(tmp_path, ANSWERS if prepared else "print(flush=True); input()")
+    with started(command, env=os.environ | {"HRRSTREAM_ATTACH": "0"}) as program:
+        program.stdout.readline()
+        [line] = cli("attach", program.pid, "-o", tmp_path / "run", status=1).stderr.splitlines()
+    assert "import hrrstream" in line
+    assert not (tmp_path / "run").exists()
+    assert "no process" in cli("attach", program.pid, status=1).stderr

@@ -1,0 +1,148 @@
+"""Slow, failing and async sinks behind the fan-out."""
+
+import asyncio
+import threading
+
+import pytest
+import trio
+from collector.support import Keeper, names
+from helpers import wait_until
+
+import hrrstream as hs
+from hrrstream.collector import _backlog, _fanout, _spool
+
+
+class Gated(Keeper):
+    def __init__(self, *, durable=False):
+        super().__init__()
+        self.gate, self.durable = threading.Event(), durable
+
+    def write(self, batch):
+        self.gate.wait()
+        super().write(batch)
+
+
+@pytest.fixture
+def gated():
+    made = []
+    yield lambda **options: made.append(Gated(**options)) or made[-1]
+    for sink in made:
+        sink.gate.set()
+
+
+@pytest.fixture
+def small_queues(monkeypatch):
+    for module in (_backlog, _fanout):
+        monkeypatch.setattr(module, "QUEUE_BYTES", 64 << 10)
+
+
+def emit(count):
+    for i in range(count):
+        hs.mark("tick", i=i)
+
+
+def collector_with(tmp_path, sink, **options):
+    return hs.Collector(tmp_path, sinks=["archive", sink], categories="user", **options)
+
+
+def test_a_slow_sink_gets_every_row_through_the_spool(tmp_path, gated, small_queues):
+    with collector_with(tmp_path, sink := gated(), buffer_size="64K") as collector:
+        emit(300_000)
+        digest = hs.blob(b"payload")
+        wait_until(lambda: collector.stats().sinks["Gated"].queued == 300_000)
+        wait_until(lambda: collector.stats().sinks["Gated"].spooled_bytes)
+        sink.gate.set()
+    assert [x.args["i"] for x in sink.records()] == list(range(300_000))
+    assert [batch.sequence for batch in sink.batches] == list(range(len(sink.batches)))
+    assert [batch.blobs for batch in sink.batches if batch.blobs] == [{digest: b"payload"}]
+
+
+@pytest.mark.parametrize("limit", [("SPOOL_BYTES", 1), ("_LEFT_FOR_FILE_SINKS", 1 << 62)])
+def test_past_the_spool_rows_are_dropped_and_counted(
+    tmp_path, gated, small_queues, monkeypatch, limit
+):
+    monkeypatch.setattr(_spool, *limit)
+    sink = gated()
+    with pytest.warns(hs.CaptureWarning) as said, collector_with(tmp_path, sink) as collector:
+        while not collector.stats().sinks["Gated"].lost:
+            emit(20_000)
+        sink.gate.set()
+    stats = collector.stats()
+    assert len(said) == 1 and "too slow" in str(said[0].message)
+    assert stats.sinks["Gated"].lost == {"overflow": stats.events - len(sink.records())}
+    assert (stats.lost, stats.sinks["archive"].written) == (0, stats.events)
+
+
+@pytest.mark.parametrize("durable", [True, False])
+def test_a_sink_that_hangs(tmp_path, gated, small_queues, monkeypatch, durable):
+    monkeypatch.setattr(_fanout, "STALL_SECONDS", 2.0)
+    sink = gated(durable=durable)
+    with pytest.warns(hs.CaptureWarning) as said, collector_with(tmp_path, sink) as collector:
+        emit(200_000)
+    stats = collector.stats()
+    assert len(said) == 1 and "Gated has not answered" in str(said[0].message)
+    assert stats.sinks["Gated"].lost == {"stalled": 200_000}
+    assert (stats.lost, stats.sinks["archive"].written) == (0, 200_000)
+
+
+def test_closing_is_bounded_for_a_sink_that_is_only_slow(tmp_path, gated):
+    collector = collector_with(tmp_path, gated(), close_timeout=0)
+    with pytest.warns(hs.CaptureWarning, match="did not finish"), collector:
+        emit(10)
+    assert collector.stats().sinks["Gated"].lost == {"timeout": 10}
+
+
+@pytest.mark.parametrize("method", ["open", "write", "close"])
+def test_a_sink_that_raises(tmp_path, method):
+    def fail(*_):
+        raise KeyError("oops")
+
+    sink = Keeper()
+    setattr(sink, method, fail)
+    with pytest.warns(hs.CaptureWarning) as said, collector_with(tmp_path, sink) as collector:
+        for _ in range(3):
+            emit(10)
+            hs.flush()
+    assert len(said) == 1 and "KeyError: 'oops'" in str(said[0].message)
+    assert collector.stats().sinks["Keeper"].lost == ({} if method == "close" else {"error": 30})
+    assert len(names(tmp_path)) == 30
+
+
+@pytest.mark.parametrize("library", [trio, asyncio])
+def test_async_sinks_and_their_tasks(tmp_path, library):
+    class Async(Keeper):
+        loop = library.__name__
+
+        async def open(self, context):
+            self.task_ran = library.Event()
+            context.start_task(self.task)
+
+        async def task(self):
+            self.task_ran.set()
+            await library.sleep(600)
+
+        async def write(self, batch):
+            await self.task_ran.wait()
+            super().write(batch)
+
+        async def close(self):
+            await library.sleep(0)
+            super().close()
+
+    with collector_with(tmp_path, sink := Async()):
+        emit(10)
+        hs.flush()
+        assert len(sink.records()) == 10
+    assert sink.closed
+
+
+def test_a_dirty_sink_is_flushed_unasked(tmp_path):
+    class Buffering(Keeper):
+        flushed = 0
+
+        def flush(self):
+            self.flushed = len(self.records())
+
+    with collector_with(tmp_path, sink := Buffering()):
+        emit(10)
+        wait_until(lambda: sink.flushed == 10)

@@ -1,0 +1,192 @@
+"""A command cannot tell that it runs under `capture`."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import pytest
+from collector.support import capture, capturing, names, started, tell
+from helpers import HRRSTREAM, cli, python_program, wait_until
+
+import hrrstream as hs
+
+# SIGALRM ends it. That goes through `capture`, and so follows any signal passed on twice.
+COUNTS_SIGNALS = """
+    import signal, hrrstream as hs
+    awaited = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGALRM}
+    signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    print("ready", flush=True)
+    while (number := signal.sigwait(awaited)) != signal.SIGALRM:
+        hs.mark(number.name)
+        print(number.name, flush=True)
+"""
+
+
+def under_capture(tmp_path, *command):
+    return [*HRRSTREAM, "capture", "-o", str(tmp_path / "run"), "--", *command]
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "exit_code", "number"),
+    [("exit 0", 0, 0, None), ("exit 42", 42, 42, None), ("kill -KILL $$", 137, None, 9)],
+)
+def test_exit_status(tmp_path, script, status, exit_code, number):
+    cli("capture", "-o", tmp_path / "run", "--", "sh", "-c", script, status=status)
+    [process] = hs.open(tmp_path / "run").processes
+    assert (process.exit_code, process.signal, process.oom_killed) == (exit_code, number, False)
+    assert (process.command, process.complete) == (["sh", "-c", script], number is None)
+
+
+def test_stdin_and_stdout_are_the_commands_alone(tmp_path):
+    data = bytes(range(256)) * 1000
+    result = subprocess.run(under_capture(tmp_path, "cat"), input=data, capture_output=True)
+    assert result.stdout == data
+
+
+def test_a_script_without_an_interpreter_line_runs_as_in_a_shell(tmp_path):
+    (tmp_path / "script").write_text('echo "$1"')
+    (tmp_path / "script").chmod(0o700)
+    assert cli("capture", "./script", "-o", cwd=tmp_path).stdout == "-o\n"
+
+
+def test_signal_state_descriptors_limits_and_locale_are_inherited(tmp_path):
+    def prepare():
+        for number in (signal.SIGINT, signal.SIGHUP, signal.SIGCHLD):
+            signal.signal(number, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR2})
+
+    environ = {k: v for k, v in os.environ.items() if not k.startswith(("LC_", "LANG"))}
+    probes = [
+        ["grep", "-hE", "^Sig(Blk|Ign)|open files", "/proc/self/status", "/proc/self/limits"],
+        ["sh", "-c", 'ls /proc/$$/fd; echo "$LC_CTYPE"; exit 3'],
+    ]
+    with open(os.devnull) as extra:
+        options = {"preexec_fn": prepare, "pass_fds": [extra.fileno()], "env": environ}
+        for number, probe in enumerate(probes):
+            command = under_capture(tmp_path / str(number), *probe)
+            plain, traced = (
+                subprocess.run(x, capture_output=True, **options) for x in (probe, command)
+            )
+            assert (traced.stdout, traced.returncode) == (plain.stdout, plain.returncode)
+
+
+def test_a_descriptor_that_the_job_closes_is_closed(tmp_path):
+    reader, writer = os.pipe()
+    source = f"import os; os.close({writer}); input()"
+    with capturing(tmp_path, source, pass_fds=[writer]) as running, open(reader) as pipe:
+        os.close(writer)
+        assert pipe.read() == ""
+        tell(running)
+        assert running.wait() == 0
+
+
+def test_signals_arrive_once_whether_sent_to_us_or_to_the_group(tmp_path):
+    sent = [
+        (send, number)
+        for send in (os.kill, os.killpg, os.killpg, os.kill)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+    ]
+    with capturing(tmp_path, COUNTS_SIGNALS) as running:
+        running.stdout.readline()
+        for send, number in sent:
+            send(running.pid, number)
+            assert running.stdout.readline() == f"{number.name}\n"
+            wait_until(lambda: is_waiting_for_signals(running.pid))
+        running.send_signal(signal.SIGALRM)
+        assert running.wait() == 0
+    assert names(tmp_path / "run") == [number.name for _, number in sent]
+    assert len(hs.open(tmp_path / "run").processes) == 1
+
+
+def is_waiting_for_signals(pid):
+    """The kernel unblocks the signals that a thread waits for."""
+    with open(f"/proc/{pid}/status") as file:
+        status = dict(line.split(":", 1) for line in file)
+    return int(status["SigBlk"], 16) == int(status["ShdPnd"], 16) == 0
+
+
+def test_the_terminal_and_its_ctrl_c(tmp_path):
+    source = f"""
+    import os
+    assert os.tcgetpgrp(0) == os.getpgrp()
+    print("typed", input())
+    {COUNTS_SIGNALS}"""
+    terminal, device = pty.openpty()
+    command = under_capture(tmp_path, *python_program(tmp_path, source))
+    options = {"start_new_session": False, "preexec_fn": lambda: os.login_tty(device)}
+    seen = b""
+
+    def expect(text):
+        nonlocal seen
+        while text not in seen:
+            seen += os.read(terminal, 4096)
+
+    with started(command, **options) as running:
+        os.close(device)
+        os.write(terminal, b"hello\n")
+        expect(b"typed hello\r\nready")
+        os.write(terminal, b"\x03")
+        expect(b"SIGINT")
+        running.send_signal(signal.SIGALRM)
+        expect(b"next: ")
+        assert running.wait() == 0
+    os.close(terminal)
+    assert names(tmp_path / "run") == ["SIGINT"]
+
+
+def test_sigterm_ends_the_job_and_the_drain_finishes(tmp_path):
+    source = """
+        import hrrstream as hs
+        with hs.span("open"):
+            for i in range(1000): hs.mark("tick")
+            print(flush=True); input()
+    """
+    with capturing(tmp_path, source) as running:
+        running.stdout.readline()
+        running.terminate()
+        assert running.wait() == 143
+        assert "by SIGTERM" in running.stderr.read()
+    assert names(tmp_path / "run") == ["tick"] * 1000 + ["open"]
+
+
+def test_a_leftover_child_is_named_and_left_running(tmp_path):
+    script = "sleep 600 >/dev/null 2>&1 & echo $!"
+    command = [*HRRSTREAM, "capture", "-o", tmp_path / "run", "--grace=0.2", "sh", "-c", script]
+    with started(command) as running:
+        out, err = running.communicate()
+        assert f"still running, no longer collected: pid {int(out)} (sleep)" in err
+        os.kill(int(out), 0)
+    assert running.returncode == 0
+
+
+def test_a_daemon_is_collected_during_the_grace_time(tmp_path):
+    source = """
+        import os, hrrstream as hs
+        reader, writer = os.pipe()
+        if os.fork() == 0:
+            os.setsid()
+            if os.fork(): os._exit(0)
+            os.close(writer); os.read(reader, 1)
+            hs.mark("daemon")
+    """
+    capture(tmp_path, source, "--grace", "10m")
+    assert names(tmp_path / "run") == ["daemon"]
+
+
+def test_a_job_that_closes_all_its_descriptors(tmp_path):
+    source = """
+        import os, hrrstream as hs
+        hs.mark("before")
+        os.closerange(0, 4096)
+        for i in range(100_000): hs.mark("after")
+    """
+    capture(tmp_path, source, "--strict")
+    assert len(names(tmp_path / "run")) == 100_001
+
+
+def test_a_closed_stderr_keeps_messages_out_of_stdout(tmp_path):
+    command = under_capture(tmp_path, sys.executable, "-c", "print('out')")
+    result = subprocess.run(command, stdout=subprocess.PIPE, preexec_fn=lambda: os.close(2))
+    assert (result.stdout, result.returncode) == (b"out\n", 0)

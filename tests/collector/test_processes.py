@@ -1,0 +1,212 @@
+"""Processes as seen from outside, and their place in a job."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from collector.support import (
+    buffers_of,
+    capture,
+    capturing,
+    names,
+    records,
+    records_so_far,
+    started,
+    tell,
+    unshare,
+)
+from helpers import HRRSTREAM, c_program, cli, need_program, python_program, wait_until
+
+import hrrstream as hs
+from hrrstream.collector import _procfs
+from hrrstream.collector._launchers import JobIdentity, job_identity
+from hrrstream.collector._monitor import Monitor
+
+
+def spans(output):
+    return [x for x in records(output, "process") if x.kind == "span"]
+
+
+def test_a_tree_with_no_hrrstream_code(tmp_path):
+    source = """
+        import os, subprocess, time
+        child = subprocess.Popen(["sleep", "600"])
+        memory = b"x" * (64 << 20)
+        open(os.devnull, "wb").write(memory)
+        while time.process_time() < 0.3: pass
+        print(child.pid, flush=True); input()
+        child.kill()
+        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+        os._exit(5)
+    """
+    output = tmp_path / "run"
+
+    def highest(name):
+        rows = records_so_far(output, "process")
+        return max((x.value for x in rows if x.name == name), default=0)
+
+    with capturing(tmp_path, source, "--no-trace=gc") as running:
+        child = int(running.stdout.readline())
+        wait_until(lambda: min(highest("rss_bytes"), highest("write_bytes")) >= 64 << 20)
+        wait_until(lambda: any(x.pid == child for x in records_so_far(output, "process")))
+        tell(running)
+        assert running.wait() == 5
+    assert highest("cpu_percent") > 0 and highest("read_bytes") > 0
+    parent, sleeper = sorted(hs.open(output).processes, key=lambda x: x.pid == child)
+    assert (parent.exit_code, parent.complete) == (5, True)
+    assert (sleeper.signal, sleeper.complete, sleeper.parent_pid) == (9, False, parent.pid)
+    [span] = [x for x in spans(output) if x.pid == child]
+    assert (span.name, span.args) == ("sleep", {"command": "sleep 600", "signal": 9})
+    assert span.ts + span.dur == sleeper.end_ts
+    counters = [x for x in records(output, "process") if x.pid == child and x.kind == "counter"]
+    assert len({(x.name, x.value) for x in counters}) == len(counters)
+
+
+def test_the_process_source_can_be_left_out(tmp_path):
+    capture(tmp_path, "import hrrstream as hs; hs.mark('only')", "--no-trace", "process,gc")
+    assert [x.name for x in records(tmp_path / "run", None)] == ["only"]
+    assert [x.exit_code for x in hs.open(tmp_path / "run").processes] == [0]
+
+
+def test_exec_gives_each_program_a_row(tmp_path):
+    source = """
+        import os, sys, hrrstream as hs
+        hs.mark(f"stage {len(sys.argv)}")
+        if len(sys.argv) < 3:
+            os.execv(sys.executable, [sys.executable, *sys.argv, "more"])
+        sys.exit(4)
+    """
+    capture(tmp_path, source, status=4)
+    processes = sorted(hs.open(tmp_path / "run").processes, key=lambda x: len(x.command))
+    assert [(x.exit_code, x.complete) for x in processes] == [(None, True), (None, True), (4, True)]
+    assert len({x.pid for x in processes}) == 1
+    stages = {x.process: x.name for x in records(tmp_path / "run")}
+    assert [stages[x.process] for x in processes] == ["stage 1", "stage 2", "stage 3"]
+
+
+def test_os_exit_is_not_an_end_in_order(tmp_path):
+    capture(tmp_path, "import os, hrrstream as hs; op = hs.begin('open'); os._exit(0)")
+    [process] = hs.open(tmp_path / "run").processes
+    assert (process.exit_code, process.complete) == (0, False)
+    assert [(x.name, x.dur) for x in records(tmp_path / "run")] == [("open", None)]
+
+
+def test_pid_namespaces_that_repeat_a_pid(tmp_path):
+    program = python_program(tmp_path, "import hrrstream as hs; hs.mark('hello')")
+    contained = [*unshare("--pid", "--fork", "--mount-proc"), *program]
+    cli("capture", "-o", tmp_path / "run", "--", "sh", "-c", '"$@"; "$@"', "sh", *contained)
+    assert [(x.name, x.pid) for x in records(tmp_path / "run")] == [("hello", 1)] * 2
+    inner = [x for x in hs.open(tmp_path / "run").processes if x.command == program]
+    assert [(x.pid, x.exit_code, x.complete) for x in inner] == [(1, 0, True)] * 2
+    assert len(list((tmp_path / "run").glob("*/pid-1.prev-*"))) == 1
+
+
+def test_a_pid_that_comes_again(tmp_path):
+    source = """
+        import os, sys, hrrstream as hs
+        for turn in range(5):
+            while True:
+                with open("/proc/sys/kernel/ns_last_pid", "w") as last: last.write("499")
+                if (pid := os.fork()) == 0:
+                    if os.getpid() == 500: hs.mark("turn", turn=turn)
+                    sys.exit(turn)
+                os.waitpid(pid, 0)
+                if pid == 500: break
+    """
+    command = [*HRRSTREAM, "capture", "-o", tmp_path / "run", *python_program(tmp_path, source)]
+    subprocess.run([*unshare("--pid", "--fork", "--mount-proc"), *command], check=True)
+    turns = {x.process: x.args["turn"] for x in records(tmp_path / "run")}
+    assert sorted(turns.values()) == list(range(5))
+    ends = {x.process: x.exit_code for x in hs.open(tmp_path / "run").processes if x.pid == 500}
+    assert {process: ends[process] for process in turns} == turns
+
+
+def test_many_short_processes_leak_nothing(tmp_path):
+    count = int(os.environ.get("SHORT_PROCESSES", 500))
+    program = c_program(
+        tmp_path,
+        """
+        #include <hrrstream.hpp>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        #include <cstdio>
+        #include <cstdlib>
+        int main(int, char** words) {
+          for (int i = 0; i < atoi(words[1]); i++) {
+            if (fork() == 0) { HRRS_MARK("child", "i", i); exit(0); }
+            wait(nullptr);
+          }
+          puts(""); fflush(stdout);
+          return getchar() != '\\n';
+        }
+        """,
+    )
+    output = tmp_path / "run"
+    with started([*HRRSTREAM, "capture", "-o", output, "--", *program, count]) as running:
+        running.stdout.readline()
+        wait_until(lambda: sum(len(x) for _, _, x in os.walk(buffers_of(output))) < 12, 170)
+        wait_until(lambda: len(os.listdir(f"/proc/{running.pid}/fd")) < 50)
+        tell(running)
+        assert running.wait() == 0
+    assert sorted(x.args["i"] for x in records(output)) == list(range(count))
+    assert [x.complete for x in hs.open(output).processes] == [True] * (count + 1)
+
+
+@pytest.mark.parametrize(
+    ("kills", "number", "expected"),
+    [(1, signal.SIGKILL, [True, False]), (0, signal.SIGKILL, [False] * 2), (1, 15, [False] * 2)],
+)
+def test_an_oom_kill_needs_evidence_for_each_death(tmp_path, monkeypatch, kills, number, expected):
+    counter = tmp_path / "memory.events"
+    counter.write_text("oom 9\noom_kill 3\n")
+    monkeypatch.setattr(_procfs, "oom_counter", lambda pid: str(counter))
+    ended = []
+    monitor = Monitor([], on_found=id, on_sample=lambda *_: None, on_ended=ended.append)
+    with started(["cat"]) as first, started(["cat"]) as second:
+        for process in (first, second):
+            tell(process)
+            process.stdout.readline()
+            monitor.watch(process.pid)
+        counter.write_text(f"oom 9\noom_kill {3 + kills}\n")
+        for process in (first, second):
+            os.kill(process.pid, number)
+            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+            monitor.reap()
+    monitor.close()
+    assert [watched.oom_killed for watched in ended] == expected
+
+
+SLURM = {"SLURM_JOB_ID": "77", "SLURM_JOB_NODELIST": "n1", "SLURM_PROCID": "1", "SLURM_NTASKS": "2"}
+STEP = SLURM | {"SLURM_STEP_ID": "3", "SLURM_RESTART_COUNT": "1"}
+TORCH = {"RANK": "9", "WORLD_SIZE": "16", "TORCHELASTIC_RESTART_COUNT": "2"}
+
+
+@pytest.mark.parametrize(
+    ("environ", "expected"),
+    [
+        ({"RANK": "first", "WORLD_SIZE": "2"}, JobIdentity()),
+        (SLURM, JobIdentity(job="77")),
+        (STEP, JobIdentity("77", "3", 1, 2, 1)),
+        (STEP | {"PMI_RANK": "5", "PMI_SIZE": "8"}, JobIdentity("77", "3", 5, 8, 1)),
+        (STEP | TORCH | {"TORCHELASTIC_RUN_ID": "none"}, JobIdentity("77", "3", 9, 16, 2)),
+        (STEP | TORCH | {"TORCHELASTIC_RUN_ID": "x"}, JobIdentity("x", "3", 9, 16, 2)),
+    ],
+)
+def test_the_innermost_launcher_gives_the_rank(environ, expected):
+    assert job_identity(environ) == expected
+
+
+@pytest.mark.parametrize("one_each", [False, True])
+def test_mpirun_with_one_collector_or_one_for_each_rank(tmp_path, one_each):
+    mpirun = [need_program("mpirun.openmpi"), "--allow-run-as-root", "--oversubscribe", "-n", "2"]
+    ours = [*HRRSTREAM, "capture", "-o", tmp_path / "run", "--sink=jsonl", "--sink=archive", "--"]
+    program = [sys.executable, "-c", "import hrrstream as hs; hs.mark('hello')"]
+    command = [*mpirun, *ours, *program] if one_each else [*ours, *mpirun, *program]
+    subprocess.run(command, check=True, env=os.environ | {"PASSWORD": "hunter2"})
+    assert names(tmp_path / "run") == ["hello"] * 2
+    ranks = [x for x in hs.open(tmp_path / "run").processes if x.rank is not None]
+    assert sorted((x.rank, x.world_size) for x in ranks) == [(0, 2), (1, 2)]
+    assert ranks[0].job == ranks[1].job is not None
+    assert not any(b"hunter2" in x.read_bytes() for x in (tmp_path / "run").rglob("*.json*"))
