@@ -56,7 +56,9 @@ def _original_environment() -> dict[str, str]:
     entries = _procfs.environment("self")
     if entries != [b""]:
         environ.pop("LC_CTYPE", None)
-        environ |= {"LC_CTYPE": os.fsdecode(x[9:]) for x in entries if x.startswith(b"LC_CTYPE=")}
+    for name, _, value in (entry.partition(b"=") for entry in entries):
+        if name == b"LC_CTYPE":
+            environ["LC_CTYPE"] = os.fsdecode(value)
     return environ
 
 
@@ -88,10 +90,9 @@ class Job:
     def run(self, session: Session, env: dict[str, str], grace_seconds: float) -> int:
         """Returns the exit status as a shell gives it, once leftover children had their grace."""
         self._session = session
-        if early := STOPPING & signal.sigpending() - self._mask:
-            for number in early:
-                if signal.getsignal(number) != signal.SIG_IGN:
-                    return 128 + number
+        for number in STOPPING.intersection(signal.sigpending()) - self._mask:
+            if signal.getsignal(number) != signal.SIG_IGN:  # It came while we were starting.
+                return 128 + int(number)
         _adopt_orphans()
         self._child = self._spawn(_original_environment() | env)
         # Whoever waits for the job to close one of these must not have to wait for us.

@@ -159,7 +159,7 @@ class Session:
         cleanup.callback(live.release)
         self.addresses = live.addresses
         self.buffers = _buffers.make_buffers(settings.buffer_dir, self.id, self.scribe.warn)
-        cleanup.callback(lambda: self.failed or _buffers.remove_buffers(self.buffers))
+        cleanup.callback(self._remove_buffers)
         self.output = prepare_output(
             settings.output or new_output(), append=settings.append, job=job
         )
@@ -191,6 +191,10 @@ class Session:
         _buffers.advertise(self.buffers, self.output, self._host)
         cleanup.callback(_buffers.withdraw, self.buffers, self.output, self._host)
         return pump
+
+    def _remove_buffers(self) -> None:
+        if not self.failed:  # Otherwise `repair` needs them.
+            _buffers.remove_buffers(self.buffers)
 
     def _collects(self, source: str) -> bool:
         wanted = self.settings.categories

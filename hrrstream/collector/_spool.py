@@ -51,7 +51,7 @@ class Spool:
         disk = os.statvfs(self._directory)
         if disk.f_bavail * disk.f_frsize - len(data) < _LEFT_FOR_FILE_SINKS:
             raise OSError(errno.ENOSPC, "the disk is nearly full")
-        segment = self._newest and self._newest()
+        segment = self._newest() if self._newest else None
         if segment is None or segment.size >= _SEGMENT_BYTES:
             segment = _Segment(self._directory)
             self._newest = weakref.ref(segment)

@@ -97,15 +97,16 @@ def test_the_job_outlives_its_collector_and_repair_counts_the_gap(tmp_path):
     assert process.exit_code == 0
 
 
-@pytest.mark.parametrize("victim", ["Drain.acknowledge", "CaptureWriter.write", "remove_buffers"])
+@pytest.mark.parametrize(
+    "victim", ["CaptureWriter.write", "CaptureWriter._report", "remove_buffers", "record_repair"]
+)
 def test_repair_can_be_killed_and_run_again(tmp_path, victim):
     output = kill_both_mid_run(tmp_path)
     source = f"""
         import os, sys
         from hrrstream.cli._main import main
-        def kill(frame, event, callee):
-            name = frame.f_code.co_qualname if event == "call" else getattr(callee, "__name__", "")
-            if name in ({victim!r}, {victim.rpartition(".")[2]!r} * ("Drain" in {victim!r})) and name:
+        def kill(frame, *_):
+            if frame.f_code.co_qualname == {victim!r}:
                 os.kill(os.getpid(), 9)
         sys.setprofile(kill)
         main(["repair", {str(output)!r}])
