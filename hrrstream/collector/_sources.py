@@ -159,7 +159,7 @@ def _injections(
         ours, present = library(source), base_env.get(variable)
         if present and os.path.basename(present) != ours.name:
             warn(
-                f"the {source} source is off: {variable} names {present}. Unset it to trace {source}"
+                f"{source} is not traced: {variable} names another tool, {present}. Unset it first"
             )
         else:
             added[variable] = str(ours)

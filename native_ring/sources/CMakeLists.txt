@@ -1,0 +1,36 @@
+include(CheckLinkerFlag)
+check_linker_flag(CXX -static-libstdc++ HRRS_HAS_STATIC_LIBSTDCXX)
+
+# A source stays loaded, since a program keeps pointers into it, and exports only its entry points.
+function(add_source name)
+  add_library(hrrstream_${name} MODULE ${ARGN})
+  set_target_properties(hrrstream_${name} PROPERTIES INSTALL_RPATH "$ORIGIN")
+  target_link_libraries(hrrstream_${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_options(hrrstream_${name} PRIVATE
+    "LINKER:-z,nodelete,--as-needed,--gc-sections,--exclude-libs,ALL,-Bsymbolic-functions")
+  install(TARGETS hrrstream_${name} LIBRARY DESTINATION hrrstream/lib)
+endfunction()
+
+# Preloaded into every process of a job: these need the C library alone, sanitizers included.
+function(add_preloaded_source name)
+  add_source(${name} common/preload.cpp ${ARGN})
+  target_compile_options(hrrstream_${name} PRIVATE
+    -O2 -foptimize-sibling-calls -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-sanitize=all)
+  target_link_options(hrrstream_${name} PRIVATE -fno-sanitize=all)
+endfunction()
+
+# Loaded by NVIDIA's libraries, into a program whose C++ library may be older than ours.
+function(add_injected_source name)
+  add_source(${name} ${ARGN})
+  target_link_libraries(hrrstream_${name} PRIVATE hrrstream)
+  if(HRRS_HAS_STATIC_LIBSTDCXX)
+    target_link_options(hrrstream_${name} PRIVATE -static-libstdc++)
+  endif()
+endfunction()
+
+add_preloaded_source(roctx roctx/roctx.cpp common/ranges.cpp)
+add_preloaded_source(hip hip/hip.cpp hip/call.cpp hip/runtime.cpp)
+add_injected_source(nvtx nvtx/nvtx.cpp nvtx/payload.cpp nvtx/registry.cpp common/ranges.cpp)
+add_injected_source(cuda
+  cuda/api_calls.cpp cuda/buffers.cpp cuda/cuda.cpp cuda/flusher.cpp cuda/launches.cpp
+  cuda/library.cpp cuda/reader.cpp cuda/redirect.cpp cuda/tracer.cpp cuda/writer.cpp)

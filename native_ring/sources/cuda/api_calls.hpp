@@ -1,0 +1,46 @@
+// The `cuda-api` source: runtime and driver calls as spans, through CUPTI's callbacks.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <string>
+
+#include "sources/cuda/abi.hpp"
+#include "sources/cuda/launches.hpp"
+
+namespace hrrs::cuda {
+
+class ApiCalls {
+ public:
+  ApiCalls(const Cupti& cupti, Launches& launches) : cupti_(cupti), launches_(launches) {}
+
+  Result start();
+  void stop();
+  bool started() const { return subscriber_ != nullptr; }
+
+  // A forked child inherits the subscription, and perhaps a held lock, but no reader.
+  void abandon() { abandoned_ = true; }
+
+ private:
+  static constexpr uint32_t kMaxCallbackId = 2048;
+
+  struct Function {
+    std::string name;
+    bool makes_work = false;
+  };
+
+  static void on_call(void* self, Domain domain, uint32_t id, const ApiCall* call);
+  void enter(const Function& function, const ApiCall& call);
+  void leave(const Function& function, const ApiCall& call);
+  void learn_functions(Domain domain);
+
+  const Cupti& cupti_;
+  Launches& launches_;
+  Subscriber subscriber_ = nullptr;
+  std::atomic<uint32_t> subscription_ = 0;
+  bool learnt_ = false;
+  bool abandoned_ = false;
+  std::array<Function, kMaxCallbackId> functions_[2];
+};
+
+}  // namespace hrrs::cuda

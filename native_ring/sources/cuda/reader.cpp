@@ -1,0 +1,131 @@
+#include "sources/cuda/reader.hpp"
+
+#include <algorithm>
+
+namespace hrrs::cuda {
+namespace {
+
+constexpr size_t kAlignment = 8;
+
+// A record's size depends on CUPTI's version. CUPTI steps over finished records only, so it is
+// asked once, with a buffer in which one begins at every possible place.
+size_t measure_record(const Cupti& cupti, Kind kind) {
+  std::vector<uint64_t> words(512, kind);
+  auto* bytes = reinterpret_cast<uint8_t*>(words.data());
+  uint8_t* record = bytes;
+  return cupti.next_record(bytes, words.size() * 8, &record) == kSuccess ? record - bytes : 0;
+}
+
+}  // namespace
+
+Reader::Reader(const Cupti& cupti, Buffers& buffers, Launches& launches, Writer& writer)
+    : cupti_(cupti), buffers_(buffers), launches_(launches), writer_(writer) {
+  for (Kind kind : kKinds) sizes_[kind] = measure_record(cupti, kind);
+}
+
+// 0 where the records end, or cannot be followed further.
+size_t Reader::record_size(const Buffer& buffer, size_t offset) const {
+  size_t limit = buffer.returned ? buffer.used : kBufferBytes;
+  if (offset + kAlignment > limit) return 0;
+  uint8_t* record = buffer.bytes + offset;
+  uint32_t kind = __atomic_load_n(reinterpret_cast<uint32_t*>(record), __ATOMIC_RELAXED);
+  auto known = sizes_.find(kind & ~kUnfinishedBit);
+  if (known != sizes_.end() && known->second) {
+    return known->second <= limit - offset ? known->second : 0;
+  }
+  if (!buffer.returned || kind == 0) return 0;
+  uint8_t* next = record;
+  return cupti_.next_record(buffer.bytes, limit, &next) == kSuccess ? next - record
+                                                                    : limit - offset;
+}
+
+void Reader::read_buffer(const Buffer& buffer, Pass pass, Outcome& outcome) {
+  Progress& progress = progress_[buffer.bytes];
+  auto& sightings = progress.sightings;
+  progress.written.resize(kBufferBytes / kAlignment);
+  size_t seen_before = sightings.empty() ? 0 : sightings.back().end;
+  sightings.push_back({SIZE_MAX, std::max(previous_pass_ns_, buffer.lent_ns), now_ns_});
+
+  auto sighting = sightings.begin();
+  size_t offset = progress.first_unwritten;
+  bool waiting = false;
+  for (size_t size; (size = record_size(buffer, offset)); offset += size) {
+    while (offset >= sighting->end) ++sighting;
+    auto written = progress.written[offset / kAlignment];
+    std::optional<Work> work = written ? std::nullopt : read_work(buffer.bytes + offset);
+    if (work && work->finished) {
+      writer_.finished(*work, sighting->seen_ns);
+      written = true;
+    } else if (work) {
+      waiting = true;
+      // The newest record may be half written; it has no correlation id until it is whole.
+      if (work->correlation) note_unfinished({*work, *sighting}, pass, outcome);
+      if (buffer.returned) abandoned_.push_back(*work);
+    }
+    if (!waiting) progress.first_unwritten = offset + size;
+  }
+
+  sightings.back().end = offset;
+  if (offset <= seen_before) sightings.pop_back();
+  if (!buffer.returned && !waiting && offset <= seen_before) {
+    outcome.oldest_unreadable_ns = std::min(outcome.oldest_unreadable_ns, buffer.lent_ns);
+  }
+}
+
+void Reader::note_unfinished(const Unfinished& unfinished, Pass pass, Outcome& outcome) {
+  const auto& [work, sighting] = unfinished;
+  unfinished_launches_.insert(work.correlation);
+  auto [place, added] = queues_.try_emplace({work.device, work.stream}, Queue{unfinished, work, 0});
+  Queue& queue = place->second;
+  if (static_cast<int32_t>(work.correlation - queue.first.work.correlation) < 0) {
+    queue.first = unfinished;
+  } else {
+    queue.last = work;
+  }
+  ++queue.count;
+  if (sighting.seen_ns <= pass.open_before_ns) {
+    writer_.open(work, sighting.unseen_ns, sighting.seen_ns);
+  }
+  if (!writer_.is_open(work)) {
+    outcome.oldest_unfinished_ns = std::min(outcome.oldest_unfinished_ns, sighting.seen_ns);
+  }
+}
+
+void Reader::show_stalls(Pass pass) {
+  if (pass.flushed) writer_.end_backlogs();
+  for (const auto& [stream, queue] : queues_) {
+    const auto& [work, sighting] = queue.first;
+    int64_t since = std::max(sighting.seen_ns, writer_.last_end_ns(work));
+    bool last_chance =
+        std::ranges::find(abandoned_, work.record, &Work::record) != abandoned_.end();
+    if (now_ns_ - since < kStallNs && !(last_chance && pass.forced)) continue;
+    if (pass.flushed || queue.count == 1) {
+      writer_.open(work, sighting.unseen_ns, sighting.seen_ns);
+    } else if (!writer_.is_open(work)) {
+      writer_.open_backlog(work, queue.last, queue.count, since);
+    }
+  }
+}
+
+Reader::Outcome Reader::read(Pass pass) {
+  launches_.catch_up();
+  now_ns_ = epoch_ns();
+  Outcome outcome;
+  std::vector<Buffer> buffers = buffers_.list();
+  for (const Buffer& buffer : buffers) read_buffer(buffer, pass, outcome);
+  show_stalls(pass);
+  for (const Work& work : abandoned_) writer_.abandon(work);
+  for (const Buffer& buffer : buffers) {
+    if (!buffer.returned) continue;
+    progress_.erase(buffer.bytes);
+    buffers_.recycle(buffer);
+  }
+  launches_.forget(std::min(now_ns_, outcome.oldest_unreadable_ns), unfinished_launches_);
+  previous_pass_ns_ = now_ns_;
+  queues_.clear();
+  unfinished_launches_.clear();
+  abandoned_.clear();
+  return outcome;
+}
+
+}  // namespace hrrs::cuda

@@ -1,0 +1,81 @@
+// Reads CUPTI's buffers, those that it has returned and those that it still holds.
+//
+// CUPTI withholds a buffer while any record in it is unfinished, which on a busy GPU is always. A
+// forced flush would get it back, but the unfinished records then never get their times. An
+// ordinary flush does fill in the times of finished records, in memory that is ours, so we read
+// them where they are. Forcing is kept for a CUPTI whose held buffers show nothing.
+#pragma once
+
+#include <map>
+#include <unordered_set>
+#include <vector>
+
+#include "sources/cuda/buffers.hpp"
+#include "sources/cuda/writer.hpp"
+
+namespace hrrs::cuda {
+
+// Work that has been next on its stream for this long is shown as open.
+constexpr int64_t kStallNs = 2'000'000'000;
+
+class Reader {
+ public:
+  Reader(const Cupti& cupti, Buffers& buffers, Launches& launches, Writer& writer);
+
+  struct Pass {
+    bool flushed;            // false while the flush is stuck behind a call of the program's
+    bool forced;             // the flush took back unfinished records
+    int64_t open_before_ns;  // all unfinished work that was seen by this time is opened
+  };
+
+  struct Outcome {
+    int64_t oldest_unfinished_ns = INT64_MAX;  // when it was first seen
+    int64_t oldest_unreadable_ns = INT64_MAX;  // when a held buffer that shows nothing was lent
+  };
+
+  Outcome read(Pass pass);
+
+ private:
+  // Records at offsets below `end`, and not below the mark before, appeared between two times.
+  struct Sighting {
+    size_t end;
+    int64_t unseen_ns, seen_ns;
+  };
+
+  struct Progress {
+    std::vector<Sighting> sightings;
+    std::vector<bool> written;  // by offset / 8
+    size_t first_unwritten = 0;
+  };
+
+  struct Unfinished {
+    Work work;
+    Sighting sighting;
+  };
+
+  struct Queue {
+    Unfinished first;
+    Work last;
+    size_t count;
+  };
+
+  void read_buffer(const Buffer& buffer, Pass pass, Outcome& outcome);
+  void note_unfinished(const Unfinished& unfinished, Pass pass, Outcome& outcome);
+  void show_stalls(Pass pass);
+  size_t record_size(const Buffer& buffer, size_t offset) const;
+
+  const Cupti& cupti_;
+  Buffers& buffers_;
+  Launches& launches_;
+  Writer& writer_;
+  std::map<uint32_t, size_t> sizes_;  // by kind
+  std::map<const uint8_t*, Progress> progress_;
+  int64_t now_ns_ = 0, previous_pass_ns_ = 0;
+
+  // What this pass found.
+  std::map<std::pair<uint32_t, uint32_t>, Queue> queues_;
+  std::unordered_set<uint32_t> unfinished_launches_;
+  std::vector<Work> abandoned_;
+};
+
+}  // namespace hrrs::cuda

@@ -1,0 +1,185 @@
+#include "sources/cuda/tracer.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <thread>
+#include <utility>
+
+#include "producer/internal.h"
+
+namespace hrrs::cuda {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+// A flush holds up launches while it runs. This period is also what a SIGKILL can take.
+const auto kFlushPeriod = std::chrono::milliseconds(getenv("X_MS") ? atoi(getenv("X_MS")) : 250);
+constexpr auto kFlushPatience = 250ms;
+constexpr auto kSettleTime = 1s;
+constexpr auto kRequestPatience = 5s;
+
+constexpr char kRival[] =
+    "another CUPTI client, such as torch.profiler or Nsight, is in this process. CUPTI serves one, "
+    "so GPU work was not traced from then on. Run without that tool to trace it all";
+
+// CUPTI's clock is the epoch's, but for WSL, where it counts from boot.
+int64_t clock_offset_ns(const Cupti& cupti) {
+  uint64_t theirs = 0;
+  if (cupti.get_timestamp(&theirs) || cupti.get_timestamp(&theirs)) return 0;  // the first is slow
+  int64_t offset = epoch_ns() - static_cast<int64_t>(theirs);
+  return std::abs(offset) < 60'000'000'000 ? 0 : offset;
+}
+
+}  // namespace
+
+Tracer::Tracer(const Cupti& cupti) : cupti_(cupti), writer_(launches_, clock_offset_ns(cupti)) {}
+
+bool Tracer::start_threads() {
+  auto run = [](void* self) -> void* { return static_cast<Tracer*>(self)->run(), nullptr; };
+  return flusher_.start() && start_thread("hrrs-cuda", run, this);
+}
+
+void Tracer::after_fork_in_child() {
+  forked_ = true;
+  api_calls_.abandon();
+}
+
+void Tracer::take_back(void* context, uint32_t stream, uint8_t* buffer, size_t used) {
+  if (size_t dropped = 0; cupti_.take_dropped(context, stream, &dropped) == kSuccess) {
+    dropped_ += dropped;
+  }
+  buffers_.take_back(buffer, used);
+  std::lock_guard lock(mutex_);
+  buffer_returned_ = true;
+  changed_.notify_all();
+}
+
+void Tracer::give_up(const std::string& message) {
+  hrrs_private_notice("cuda", message.c_str());
+  switch_off();
+  given_up_ = true;
+}
+
+void Tracer::switch_on() {
+  // Subscribing is how CUPTI's clients find out about each other.
+  Subscriber probe;
+  auto ignore = [](void*, Domain, uint32_t, const ApiCall*) {};
+  Result result = cupti_.subscribe(&probe, ignore, nullptr);
+  if (result == kHasSubscriber) return give_up(kRival);
+  if (result == kSuccess) cupti_.unsubscribe(probe);
+
+  // A buffer for each launching thread would cost its size many times over.
+  uint8_t per_thread = getenv("X_PT") != nullptr;
+  size_t size = sizeof per_thread;
+  cupti_.set_attribute(kBufferPerThreadAttribute, &size, &per_thread);
+  if (getenv("X_DEV")) {
+    size_t v = atoi(getenv("X_DEV")) << 10;
+    size = 8;
+    cupti_.set_attribute(0, &size, &v);
+  }
+  on_ = true;
+  result = cupti_.register_buffer_callbacks(on_buffer_wanted, on_buffer_done);
+  for (Kind kind : kKinds) {
+    if (result == kSuccess) result = cupti_.enable(kind);
+  }
+  if (result == kHasSubscriber) return give_up(kRival);
+  if (result != kSuccess) {
+    give_up("CUPTI would not trace (" + describe(cupti_, result) +
+            "); check that the driver is as new as the program's CUDA");
+  }
+}
+
+void Tracer::switch_off() {
+  api_calls_.stop();
+  if (!std::exchange(on_, false)) return;
+  for (Kind kind : kKinds) cupti_.disable(kind);
+  bool flushed = flusher_.flush(true, kSettleTime);
+  reader_.read({flushed, false, 0});
+  writer_.end_all();
+  buffers_.free_spares();
+}
+
+void Tracer::follow_collectors() {
+  if (forked_) return;
+  std::unique_lock lock(control_, kRequestPatience);
+  if (!lock) return;
+  bool wants_calls = hrrs_private_source_enabled("cuda-api");
+  bool wants_work = wants_calls || hrrs_private_source_enabled("cuda");
+  if (!wants_work) given_up_ = false;  // the next collector gets a new try, or the reason
+  if (finished_ || given_up_) return;
+  if (wants_work != on_) wants_work ? switch_on() : switch_off();
+  if (!on_ || wants_calls == api_calls_.started()) return;
+  if (!wants_calls) return api_calls_.stop();
+  writer_.set_has_parents(true);
+  if (Result result = api_calls_.start()) {
+    give_up(result == kHasSubscriber ? kRival
+                                     : "CUPTI would not trace calls: " + describe(cupti_, result));
+  }
+}
+
+Reader::Outcome Tracer::read(bool flush, int64_t open_before_ns) {
+  if (flush) flushed_ = buffers_.list().empty() || flusher_.flush(false, kFlushPatience);
+  Reader::Outcome outcome = reader_.read({flushed_, false, open_before_ns});
+  bool must_force = open_before_ns ? outcome.oldest_unreadable_ns <= open_before_ns
+                                   : outcome.oldest_unreadable_ns < epoch_ns() - kStallNs;
+  if (flush && flushed_ && must_force) {
+    flushed_ = flusher_.flush(true, kFlushPatience);
+    outcome = reader_.read({flushed_, true, open_before_ns ? INT64_MAX : 0});
+  }
+  if (size_t dropped = 0; flush && flushed_ && cupti_.take_dropped(nullptr, 0, &dropped) == 0) {
+    dropped_ += dropped;
+  }
+  if (size_t dropped = dropped_.exchange(0)) hrrs_count_lost(dropped);
+  return outcome;
+}
+
+void Tracer::settle() {
+  auto deadline = Clock::now() + kSettleTime;
+  Reader::Outcome outcome = read(true);
+  int64_t asked_ns = epoch_ns();
+  while (std::min(outcome.oldest_unfinished_ns, outcome.oldest_unreadable_ns) <= asked_ns) {
+    if (Clock::now() >= deadline) return void(read(true, asked_ns));
+    std::this_thread::sleep_for(5ms);
+    outcome = read(true);
+  }
+}
+
+void Tracer::serve(int requests) {
+  std::lock_guard lock(control_);
+  if (on_ && !finished_) requests& kSettle ? settle() : void(read(requests & kWriteFinished));
+  if (requests & kYield && on_ && !finished_) give_up(kRival);
+  if (requests & kExit) finished_ = true;
+}
+
+void Tracer::run() {
+  auto next_flush = Clock::now() + kFlushPeriod;
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait_until(lock, next_flush, [&] { return asked_ > served_ || buffer_returned_; });
+    int requests = std::exchange(requests_, 0);
+    uint64_t ticket = asked_;
+    buffer_returned_ = false;
+    lock.unlock();
+    bool due = Clock::now() >= next_flush;
+    serve(requests | (due ? kWriteFinished : 0));
+    if (due) {
+      next_flush = Clock::now() + kFlushPeriod;
+      follow_collectors();
+    }
+    lock.lock();
+    served_ = ticket;
+    changed_.notify_all();
+  }
+}
+
+void Tracer::request(int requests) {
+  if (forked_) return;
+  std::unique_lock lock(mutex_);
+  requests_ |= requests;
+  uint64_t ticket = ++asked_;
+  changed_.notify_all();
+  changed_.wait_for(lock, kRequestPatience, [&] { return served_ >= ticket; });
+}
+
+}  // namespace hrrs::cuda

@@ -1,0 +1,75 @@
+// The life of the `cuda` source in a process: CUPTI is on while a collector asks for it, and one
+// thread reads its records on a timer. Other threads ask that one and wait, for a bounded time.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+
+#include "sources/cuda/api_calls.hpp"
+#include "sources/cuda/flusher.hpp"
+#include "sources/cuda/library.hpp"
+#include "sources/cuda/reader.hpp"
+
+namespace hrrs::cuda {
+
+class Tracer {
+ public:
+  explicit Tracer(const Cupti& cupti);
+
+  bool start_threads();
+
+  // Switches CUPTI on or off to match what collectors ask for.
+  void follow_collectors();
+
+  enum Request {
+    kWriteFinished = 1,
+    kSettle = 2,  // also wait briefly for work in flight, and open what is still unfinished
+    kYield = 4,   // leave CUPTI to another client
+    kExit = 8,    // make no more calls to CUPTI, which is about to be torn down
+  };
+  void request(int requests);
+
+  void after_fork_in_child();
+
+  // CUPTI's buffer callbacks.
+  uint8_t* lend_buffer() { return buffers_.lend(); }
+  void take_back(void* context, uint32_t stream, uint8_t* buffer, size_t used);
+
+ private:
+  void run();
+  void serve(int requests);
+  Reader::Outcome read(bool flush, int64_t open_before_ns = 0);
+  void settle();
+  void switch_on();
+  void switch_off();
+  void give_up(const std::string& message);
+
+  const Cupti& cupti_;
+  Buffers buffers_;
+  Launches launches_;
+  ApiCalls api_calls_{cupti_, launches_};
+  Flusher flusher_{cupti_};
+  Writer writer_;
+  Reader reader_{cupti_, buffers_, launches_, writer_};
+  std::atomic<size_t> dropped_ = 0;
+  bool forked_ = false;
+
+  std::timed_mutex control_;  // held while CUPTI is switched or records are read
+  bool on_ = false;
+  bool given_up_ = false;
+  bool finished_ = false;
+  bool flushed_ = true;  // whether the latest flush returned
+
+  std::mutex mutex_;  // for what follows
+  std::condition_variable changed_;
+  int requests_ = 0;
+  bool buffer_returned_ = false;
+  uint64_t asked_ = 0, served_ = 0;
+};
+
+// Defined beside the entry points, as CUPTI's buffer callbacks take no argument of ours.
+OnBufferWanted on_buffer_wanted;
+OnBufferDone on_buffer_done;
+
+}  // namespace hrrs::cuda
