@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from hrrstream.model._errors import CaptureWarning, Error, UsageError
-from hrrstream.store._events_file import events_files_in
+from hrrstream.store._events_file import READABLE, events_files_in
 from hrrstream.store._layout import EVENTS_FILE, MANIFEST, PROCESS_DIRECTORY
-from hrrstream.store._manifest import Manifest, read_index, read_manifest
+from hrrstream.store._manifest import Manifest, read_index
 from hrrstream.store._output import (
     CLAIM,
     CollectorInfo,
@@ -44,6 +44,7 @@ class Catalog:
         for path in self.paths:
             self._add(path)
         self.by_process = self._choose()
+        self._explain_emptiness()
 
     @property
     def recordings(self) -> list[Recording]:
@@ -81,7 +82,7 @@ class Catalog:
             raise Error(f"{given} is a file, and a capture is a directory; {hint}") from None
         except OSError as error:
             raise Error(f"cannot open the capture {given}: {error.strerror}") from error
-        if _holds_events(names) or (MANIFEST in names and read_manifest(path)):
+        if _holds_events(names) or (MANIFEST in names and PROCESS_DIRECTORY.fullmatch(path.name)):
             self._add_collectors(path.parent, _names_in(path.parent))
             self._include(self._open(path))
             return
@@ -151,6 +152,17 @@ class Catalog:
         if writer not in self._writers and writer and (alive := writer.alive()) is not None:
             self._writers[writer] = alive
         return self._writers.get(writer, manifest.collector in self.running)
+
+    def _explain_emptiness(self) -> None:
+        sinks = {sink for info in self.collectors.values() for sink in info.sinks}
+        sinks.update(
+            sink for each in self._found.values() for sink in each.directories[0].manifest.sinks
+        )
+        if sinks and sinks.isdisjoint(READABLE.values()):
+            self._say(
+                f"the events went only to {', '.join(sorted(sinks))}, so there are none to read "
+                "here; add the sink `archive` to keep them"
+            )
 
     def _choose(self) -> dict[int, list[Recording]]:
         groups: dict[int, list[Recording]] = defaultdict(list)

@@ -11,6 +11,7 @@ from hrrstream.store._manifest import Manifest, read_manifest
 from hrrstream.store._stored_directory import open_directory
 
 _ATTEMPTS = 1000
+_MOST_MOVES_NAMED = 20
 
 
 class Claims:
@@ -21,6 +22,7 @@ class Claims:
         self._earlier: dict[tuple[str, int], str] = {}
         self._next_free: dict[str, int] = {}
         self._listed = False
+        self._moves = 0
 
     def find(self, host: Directory, wanted: Manifest) -> tuple[Directory, Manifest] | None:
         """The directory that already holds this collector's rows of this process."""
@@ -83,8 +85,12 @@ class Claims:
                     "that now has this pid is not recorded"
                 ) from error
         else:
+            self._moves += 1
             pid = name.removeprefix("pid-")
-            self._warn(f"pid {pid} came again; moved its earlier data to {host.path / target}")
+            if self._moves <= _MOST_MOVES_NAMED:
+                self._warn(f"pid {pid} came again; moved its earlier data to {host.path / target}")
+            elif self._moves == _MOST_MOVES_NAMED + 1:
+                self._warn("pids keep coming again; earlier data goes on being moved to .prev-<n>")
 
 
 def _renamed(host: Directory, old: str, new: str) -> bool:

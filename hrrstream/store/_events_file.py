@@ -66,7 +66,7 @@ class EventsFile:
                 return
         self._unfinished(self.data, self.data.size, warn)
 
-    def load(self, extent: Extent, like: Batch) -> Batch:
+    def load(self, extent: Extent, like: Batch, warn: Warn) -> Batch:
         """Raises DamagedFrame. `like` stands in where the file does not name the process."""
         return self._decode_frame(self.data.read(extent.offset, extent.size))
 
@@ -194,7 +194,7 @@ class IndexedFile(EventsFile):
                 self._unfinished(self.index, self.index.size, warn)
             yield from self._unindexed(covered, self.data.size, warn)
 
-    def load(self, extent: Extent, like: Batch) -> Batch:
+    def load(self, extent: Extent, like: Batch, warn: Warn) -> Batch:
         data = self._checked(extent)
         if extent.state_size:
             try:
@@ -202,6 +202,7 @@ class IndexedFile(EventsFile):
             except DamagedFrame:
                 if not extent.rows:
                     raise
+                warn(f"the index of {self.data.path} is damaged at byte {extent.state_offset}")
                 like = like.replace(sequence=extent.sequence, final=extent.final)
         return _bodies.decode(self.suffix, self._header_bytes(), data, like) if data else like
 

@@ -21,7 +21,7 @@ COLLECTOR_FILE = re.compile(r"collector-.+\.json")
 EVENTS_FILE = re.compile(r"events-([0-9]{1,18})\.(?!idx$)([a-z0-9]+)")
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}")
-MAX_DOCUMENT_BYTES = 256 << 20
+_MAX_DOCUMENT_BYTES = 256 << 20
 
 _Document = TypeVar("_Document", bound=msgspec.Struct)
 
@@ -87,7 +87,7 @@ def encode_document(document: msgspec.Struct) -> bytes:
 def read_document(path: Path, kind: type[_Document]) -> _Document | None:
     """None if it is missing or damaged. A newer major version is refused."""
     try:
-        data = read_file(path, MAX_DOCUMENT_BYTES)
+        data = read_file(path, _MAX_DOCUMENT_BYTES)
         try:
             content = msgspec.json.decode(data)
         except msgspec.DecodeError:

@@ -1,6 +1,7 @@
 """The manifest of a process directory, and the index of a whole capture."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,7 +11,6 @@ from hrrstream.model._structs import Process
 from hrrstream.store._directory import Directory
 from hrrstream.store._layout import (
     MANIFEST,
-    MAX_DOCUMENT_BYTES,
     PROCESS_DIRECTORY,
     VERSION,
     encode_document,
@@ -95,17 +95,10 @@ def update_index(root: Directory, hosts: Iterable[str], repair: Repair | None = 
     root.replace(MANIFEST, encode_document(index))
 
 
-class _Signed(msgspec.Struct):
-    format: object = None
-
-
 def _is_foreign(path: Path) -> bool:
     """The name is a common one, and `-o .` must not destroy some other program's."""
     try:
-        return (
-            msgspec.json.decode(read_file(path, MAX_DOCUMENT_BYTES), type=_Signed).format != _FORMAT
-        )
-    except msgspec.ValidationError:
-        return True
-    except (OSError, msgspec.DecodeError):
+        start = read_file(path, 4096)
+    except OSError:
         return False
+    return bool(start.strip(b"\0")) and not re.search(rb'"format"\s*:\s*"hrrstream"', start)

@@ -1,6 +1,7 @@
 """Taking an output directory for a run, and the records of the collectors that write to it."""
 
 import contextlib
+import errno
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -210,7 +211,20 @@ def read_collectors(output: str | os.PathLike[str]) -> list[CollectorInfo]:
 
 def collector_alive(output: str | os.PathLike[str], info: CollectorInfo) -> bool:
     record = collector_path(Path(output), info.host, info.id)
-    return info.ended_ts is None and _present(info.presence, record)
+    return info.ended_ts is None and _present(info.presence, record) and not _hung_up(info)
+
+
+def _hung_up(info: CollectorInfo) -> bool:
+    """In another container on this host, a dead one gives itself away by its socket."""
+    if not (info.socket and info.presence and info.presence.is_in_other_container()):
+        return False
+    import socket
+
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        with contextlib.suppress(OSError):
+            return probe.connect_ex(info.socket) == errno.ECONNREFUSED
+    return False
 
 
 def _present(presence: Presence | None, heartbeat: Path) -> bool:

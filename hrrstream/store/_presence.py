@@ -22,21 +22,32 @@ class Presence(msgspec.Struct, frozen=True):
 
     def alive(self) -> bool | None:
         """None when that cannot be seen from here: another host, boot or container."""
-        if not self.space or self.space != _space():
+        if "/" not in self.space or self.space != _space():
             return None
         return _start_time(self.pid) == self.started
+
+    def is_in_other_container(self) -> bool:
+        return self.alive() is None and self.space.partition("/")[0] == _boot() != ""
+
+
+@functools.cache
+def _boot() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return ""
 
 
 @functools.cache
 def _space() -> str:
+    """Without a namespace where /proc cannot tell of this process's neighbours."""
     try:
         # After `unshare --pid` with no new mount, /proc shows other processes under our numbers.
         if os.readlink("/proc/self") != str(os.getpid()):
-            return ""
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
+            return _boot()
+        return f"{_boot()}/{os.stat('/proc/self/ns/pid').st_ino}"
     except OSError:
-        return ""
+        return _boot()
 
 
 def _start_time(pid: int) -> int | None:

@@ -154,7 +154,7 @@ class Recording:
 
     def _load(self, extent: Extent, file: EventsFile) -> Batch | None:
         try:
-            return file.load(extent, self._blank)
+            return file.load(extent, self._blank, self._warn)
         except DamagedFrame as error:
             self._warn(
                 f"{file.data.path} has a damaged batch of {extent.rows:,} rows at byte "

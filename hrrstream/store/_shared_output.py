@@ -61,6 +61,7 @@ class SharedOutput:
         self._runs: dict[str, str] = {}
         self._claims: dict[str, Claims] = defaultdict(lambda: Claims(warn))
         self._directories: dict[tuple[str, int], ProcessDirectory] = {}
+        self._first_seqs: dict[tuple[str, int], int] = {}
         self._emptied: deque[ProcessDirectory] = deque()
         self._lock = threading.Lock()
         self._dirty: dict[ProcessDirectory, set[str]] = defaultdict(set)
@@ -102,10 +103,15 @@ class SharedOutput:
         key = batch.collector, batch.process.process
         with self._lock:
             if key not in self._directories:
-                self._directories[key] = self._claim(batch, resuming, rotating)
+                # Remembered past a failed claim, so that the rows it costs show as a gap.
+                first_seq = self._first_seqs.setdefault(key, batch.first_seq)
+                self._directories[key] = self._claim(batch, first_seq, resuming, rotating)
+                del self._first_seqs[key]
             return self._directories[key]
 
-    def _claim(self, batch: Batch, resuming: bool, rotating: bool) -> ProcessDirectory:
+    def _claim(
+        self, batch: Batch, first_seq: int, resuming: bool, rotating: bool
+    ) -> ProcessDirectory:
         run = self._run_of(self._host, self._collector)
         if resuming and not run:  # A repair adds to the run of the collector that died.
             run = self._run_of(batch.process.host, batch.collector)
@@ -113,7 +119,7 @@ class SharedOutput:
             **msgspec.structs.asdict(batch.process) | {"complete": False},
             collector=batch.collector,
             run=run,
-            first_seq=batch.first_seq,
+            first_seq=first_seq,
             rotating=rotating,
             writer=self._presence,
         )

@@ -1,8 +1,10 @@
 """Cutting an events file back to its last whole batch."""
 
+import contextlib
 import dataclasses
 import os
 from collections import deque
+from collections.abc import Reversible
 
 from hrrstream.model._frame import DamagedFrame
 from hrrstream.store._directory import Directory, write_at
@@ -10,8 +12,7 @@ from hrrstream.store._events_file import READABLE, EventsFile, IndexedFile, igno
 from hrrstream.store._index import Extent, pack_entry
 from hrrstream.store._layout import index_file
 
-# A power cut can leave holes anywhere in what was not yet synced, not only in the last batch.
-_MOST_BATCHES_CHECKED = 1024
+_USUAL_TAIL = 1024
 
 
 @dataclasses.dataclass
@@ -30,7 +31,7 @@ def trim(directory: Directory, file: EventsFile) -> Trimmed:
     index_name = index_file(file.number, file.suffix)
     directory.check(name)
     directory.check(index_name)
-    tail: deque[Extent] = deque(file.scan(ignore), _MOST_BATCHES_CHECKED)
+    tail = deque(file.scan(ignore), _USUAL_TAIL)
     if file.sealed_at is not None:
         holder = index or file.data
         extra = holder.size - file.sealed_at
@@ -41,26 +42,26 @@ def trim(directory: Directory, file: EventsFile) -> Trimmed:
         )
     if not index and file.suffix not in READABLE:
         return Trimmed(file.data.size, 0, sealed=True)
-    while tail and not _is_whole(file, tail[-1]):
-        tail.pop()
-    if not tail:
+    # After a power cut, any number of batches at the end can be there in name only.
+    last = _last_whole(file, tail) or _last_whole(file, list(file.scan(ignore)))
+    if not last:
         directory.remove(name)
         directory.remove(index_name)
         return Trimmed(0, 0, file.data.size, sealed=True)
-    size = tail[-1].offset + tail[-1].size
+    size = last.offset + last.size
     # The index first: an entry that outlived its batch would be taken for the next one's.
-    index_size = _mend_index(directory, file, tail[-1]) if isinstance(file, IndexedFile) else 0
+    index_size = _mend_index(directory, file, last) if isinstance(file, IndexedFile) else 0
     if size < file.data.size:
         _cut(directory, name, size)
     return Trimmed(size, index_size, file.data.size - size)
 
 
-def _is_whole(file: EventsFile, extent: Extent) -> bool:
-    try:
-        file.verify(extent)
-    except DamagedFrame:
-        return False
-    return True
+def _last_whole(file: EventsFile, extents: Reversible[Extent]) -> Extent | None:
+    for extent in reversed(extents):
+        with contextlib.suppress(DamagedFrame):
+            file.verify(extent)
+            return extent
+    return None
 
 
 def _mend_index(directory: Directory, file: IndexedFile, last: Extent) -> int:
