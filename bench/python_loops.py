@@ -1,0 +1,88 @@
+"""The timed loops of python_api.py: `python_loops.py CASE COUNT` prints ns an iteration, as JSON.
+
+Times are the thread's CPU time with the loop included, the median of ROUNDS interleaved rounds.
+"""
+
+import asyncio
+import json
+import statistics
+import sys
+import time
+
+import python_floors as floors
+
+import hrrstream as hs
+
+ROUNDS = 5
+
+
+def marks(count, mark):
+    for i in range(count):
+        mark("event", a=i, b=7)
+
+
+def spans(count, span):
+    for _ in range(count):
+        with span("block"):
+            pass
+
+
+def called():
+    pass
+
+
+def calls(count, function):
+    for _ in range(count):
+        function()
+
+
+def timed(count, **loops):
+    times = {name: [] for name in loops}
+    for _ in range(ROUNDS):
+        for name, (loop, function) in loops.items():
+            start = time.thread_time_ns()
+            loop(count, function)
+            times[name].append((time.thread_time_ns() - start) / count)
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def emitting(count):
+    async def in_task():
+        return timed(count, task=(spans, hs.span), task_floor=(spans, floors.in_task))
+
+    return timed(
+        count,
+        mark=(marks, hs.mark),
+        mark_floor=(marks, floors.mark),
+        span=(spans, hs.span),
+        span_floor=(spans, floors.stamped),
+    ) | asyncio.run(in_task())
+
+
+def idle(count):
+    assert not hs.enabled()
+    return timed(count, span=(spans, hs.span), floor=(spans, floors.empty))
+
+
+def calling(count):
+    return timed(count, call=(calls, called))
+
+
+def with_viztracer(count):
+    from viztracer import VizTracer
+
+    tracer = VizTracer(verbose=0, register_global=False, tracer_entries=ROUNDS * count + 1000)
+    tracer.start()
+    times = calling(count)
+    tracer.stop()
+    tracer.parse()
+    assert sum(x["name"].startswith("called ") for x in tracer.data["traceEvents"]) == ROUNDS * count
+    tracer.clear()
+    tracer.start()
+    times |= timed(count // 10, span=(spans, tracer.log_event))
+    tracer.stop()
+    return times
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](int(sys.argv[2]))))
