@@ -1,0 +1,43 @@
+"""Opens a SQLite file without changing it, and hands it to the reader for its schema."""
+
+import contextlib
+import sqlite3
+from pathlib import Path
+
+from hrrstream.formats._import_input import Source, UnknownFormat
+from hrrstream.formats._import_rocpd import read_rocpd
+from hrrstream.formats._import_rpd import read_rpd
+from hrrstream.formats._import_stage import Stage
+
+MAGIC = b"SQLite format 3\0"
+
+
+def read_database(source: Source, path: Path, stage: Stage) -> None:
+    # A write-ahead log holds rows too. Without one, `immutable` spares a read-only directory.
+    mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+    try:
+        connection = sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)
+        with contextlib.closing(connection) as database:
+            database.text_factory = lambda data: data.decode(errors="replace")
+            database.row_factory = sqlite3.Row
+            database.execute("pragma trusted_schema = off")
+            query = "select name from sqlite_master where type = 'table' and name like 'rocpd%'"
+            tables = [name for (name,) in database.execute(query) if '"' not in name]
+            if any(name.startswith("rocpd_info_process") for name in tables):
+                unread = read_rocpd(source, database, tables, stage)
+            elif "rocpd_api" in tables:
+                unread = read_rpd(source, database, tables, stage)
+            else:
+                raise UnknownFormat(f"{source.path} is a SQLite database, but not rocpd or .rpd")
+            for table in unread:
+                if rows := database.execute(f'select count(*) from "{table}"').fetchone()[0]:
+                    source.warn(f"the table {table} is not imported, and has {rows:,} rows")
+    except sqlite3.Error as error:
+        if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
+            raise
+        raise source.error(
+            f"cannot read this database ({error}); if it is still being written or copied, "
+            "try again once that is done"
+        ) from None
+    except (TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
+        raise source.error(f"its tables do not hold what the schema says ({error!r})") from None

@@ -1,0 +1,149 @@
+"""Walks a JSON document of any size, one value at a time."""
+
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from hrrstream.formats._import_input import CHUNK, Text
+from hrrstream.model._errors import Error
+
+MAX_VALUE = 256 << 20
+
+# Blanks, and the comments that editors allow.
+_BLANK = re.compile(r"(?:[\s\x00\x1a\ufeff]+|//[^\n]*\n|/\*.*?\*/)*", re.DOTALL)
+_C_NUMBER = re.compile(r"-?(?:inf|nan)\b")
+_FROM_C = {"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN", "-nan": "NaN"}
+# A token that the end of the buffer has split is shorter than this, unless it is a string.
+_MARGIN = 64
+
+
+class CutShort(Exception):
+    """The text ended inside a value."""
+
+
+class JsonStream:
+    """Fractions come as Decimals: a double cannot hold epoch microseconds to the nanosecond."""
+
+    def __init__(self, text: Text, start: int = 0) -> None:
+        self.source = text.source
+        self._text = text
+        self._buffer = text.read()
+        self._at = start
+        self._lines_dropped = 0
+        self._ended = False
+        self._decode = json.JSONDecoder(parse_float=Decimal, strict=False).raw_decode
+
+    @property
+    def line(self) -> int:
+        return self._lines_dropped + self._buffer.count("\n", 0, self._at) + 1
+
+    def error(self, cause: str) -> Error:
+        return self.source.error(f"line {self.line}: {cause}")
+
+    def peek(self) -> str:
+        """The next character that matters, or nothing at the end."""
+        while True:
+            blank = _BLANK.match(self._buffer, self._at)
+            assert blank
+            self._at = blank.end()
+            character = self._buffer[self._at : self._at + 1]
+            if character not in ("", "/") or not self._fill():
+                return character
+
+    def skip(self, character: str) -> bool:
+        found = self.peek() == character
+        self._at += found
+        return found
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = self._decode(self._buffer, self._at)
+            except json.JSONDecodeError as fault:
+                self._recover(fault)
+            except RecursionError:
+                raise self.error("a value is nested too deeply to be trace data") from None
+            except (ValueError, ArithmeticError):
+                raise self.error("a number is too long to be trace data") from None
+            else:
+                if end + _MARGIN < len(self._buffer) or not self._fill():
+                    self._at = end
+                    return value
+
+    def items(self, *, may_stay_open: bool = False) -> Iterator[None]:
+        """Stops before each item of an array, for the caller to read it."""
+        self._expect("[")
+        while not self.skip("]"):
+            if may_stay_open and not self.peek():
+                return
+            yield
+            if not self.skip(",") and self.peek() not in ("]", ""):
+                self._expect(",")
+
+    def values(self, *, may_stay_open: bool = False) -> Iterator[Any]:
+        for _ in self.items(may_stay_open=may_stay_open):
+            yield self.value()
+
+    def keys(self) -> Iterator[str]:
+        """Stops before each value of an object, for the caller to read it."""
+        self._expect("{")
+        while not self.skip("}"):
+            if self.peek() != '"':
+                self._expect('"')
+            key = self.value()
+            self._expect(":")
+            yield key
+            if not self.skip(",") and self.peek() != "}":
+                self._expect(",")
+
+    def expect_end(self) -> None:
+        while self.skip("`"):
+            pass
+        if self.peek():
+            raise self.error("more text follows the trace; keep one trace to a file")
+
+    def _expect(self, character: str) -> None:
+        if self.skip(character):
+            return
+        if not self.peek():
+            raise CutShort
+        raise self.error(f"not valid JSON: expected {character!r} and found {self.peek()!r}")
+
+    def _fill(self) -> bool:
+        held = len(self._buffer) - self._at
+        if held > MAX_VALUE:
+            raise self.error(f"one value is over the limit of {MAX_VALUE >> 20} MiB")
+        # Doubling keeps the repeated attempts at one long value linear.
+        more = "" if self._ended else self._text.read(max(CHUNK, held))
+        if not more:
+            self._ended = True
+            return False
+        self._lines_dropped += self._buffer.count("\n", 0, self._at)
+        self._buffer = self._buffer[self._at :] + more
+        self._at = 0
+        return True
+
+    def _recover(self, fault: json.JSONDecodeError) -> None:
+        """Reads on or mends the text, so that another attempt gets further."""
+        rest = self._buffer[fault.pos : fault.pos + _MARGIN]
+        unfinished = fault.msg.startswith("Unterminated string")
+        if unfinished or len(rest) < _MARGIN:
+            if self._fill():
+                return
+            if unfinished or not re.search(r"[,\]}]", rest):
+                raise CutShort
+        # Kineto prints C's spelling of a bandwidth divided by zero, and paths unescaped.
+        if fault.msg == "Expecting value" and (number := _C_NUMBER.match(rest)):
+            self._splice(fault.pos, number.end(), _FROM_C[number[0]])
+        elif fault.msg.startswith("Invalid \\"):
+            self._splice(self._buffer.rindex("\\", 0, fault.pos + 1), 0, "\\")
+        else:
+            self._at = fault.pos
+            cause = fault.msg.removesuffix(" at").lower()
+            raise self.error(f"not valid JSON: {cause} before {rest[:20]!r}")
+
+    def _splice(self, at: int, length: int, text: str) -> None:
+        self._buffer = self._buffer[:at] + text + self._buffer[at + length :]

@@ -1,0 +1,68 @@
+"""What PyTorch's profiler, Kineto, adds to the Trace Event format."""
+
+from typing import Any
+
+from hrrstream.formats._import_stage import Fields, Slot, Stage
+
+GPU_WORK = frozenset({"kernel", "memcpy", "memset"})
+BESIDE_STREAM = {"gpu_user_annotation": "annotations", "cuda_sync": "waits"}
+"""These overlap a stream's work, so each has a track next to the stream's."""
+
+_CATEGORIES = {"kernel": "kernel", "gpu_memcpy": "memcpy", "gpu_memset": "memset"}
+_CALLS = frozenset({"cuda_runtime", "cuda_driver", "hip_runtime"})
+_LAUNCH_FLOWS = frozenset({"ac2g", "async_cpu_to_gpu", "async_gpu"})
+
+# With several processes in one file, correlation ids repeat: the nearest in time is the launch.
+_FOLLOW_LAUNCHES = """
+update events as e set slot = coalesce((
+    select slot from (
+        select slot, abs(ts - e.ts) as distance from events where key = e.cause and n > :first
+    ) order by distance limit 1
+), slot) where n > :first and cause is not null
+"""
+
+
+def category_of(category: str, name: str, args: Fields) -> str:
+    lower = category.lower()
+    if lower in _CATEGORIES:
+        return _CATEGORIES[lower]
+    # The spellings of 2021 are everyday words, so they count only beside Kineto's own fields.
+    if lower in _CALLS or (lower == "runtime" and "correlation" in args):
+        return "hip" if name.lstrip("_").startswith("hip") else "cuda"
+    if lower in ("memcpy", "memset") and "correlation" in args:
+        return lower
+    if lower == "operator" and ("External id" in args or "external id" in args):
+        return "cpu_op"
+    return category
+
+
+def is_launch_flow(category: str, name: str) -> bool:
+    return category in _LAUNCH_FLOWS or (category, name) == ("async", "launch")
+
+
+def gather_processes(
+    stage: Stage,
+    first_event: int,
+    hosts: dict[Any, Slot],
+    devices: dict[Any, Slot],
+    launchers: set[Any],
+    labels: dict[Any, str],
+) -> None:
+    """Kineto shows each GPU and the profiler itself as processes; returns them to the real one."""
+    real = {pid for pid, label in labels.items() if label == "CPU"} | launchers
+    real = {pid for pid in real if pid in hosts}
+    main = max((hosts[pid] for pid in real), key=lambda s: (s.events, s.pid), default=None)
+    if len(launchers) > 1:
+        index = "create index if not exists events_by_key on events (key) where key is not null"
+        stage.database.execute(index)
+        stage.database.execute(_FOLLOW_LAUNCHES, {"first": first_event})
+    for pid, slot in devices.items():
+        slot.join(hosts[pid] if main is None or pid in real else main)
+    for pid, slot in hosts.items():
+        made_up = (
+            pid in ("", "Spans", "Traces", -1)
+            or pid in devices
+            or labels.get(pid, "").startswith("GPU")
+        )
+        if main and made_up and pid not in real:
+            slot.join(main)

@@ -1,0 +1,215 @@
+"""rocprofv3's `results.json`."""
+
+from decimal import Decimal
+from typing import Any
+
+from hrrstream.formats._import_json import CutShort, JsonStream
+from hrrstream.formats._import_rocprof import Records
+from hrrstream.formats._import_stage import Fields, Shelf, Stage, in_range, storable
+from hrrstream.formats._import_table import LostDigits, parse_integer
+
+_RENAMED = {
+    "agent_id": "device",
+    "src_agent_id": "source_device",
+    "dst_agent_id": "destination_device",
+    "queue_id": "queue",
+    "stream_id": "stream",
+    "allocation_size": "bytes",
+}
+_REGISTERS = {"arch_vgpr_count": "vgpr_count", "accum_vgpr_count": "accum_vgpr_count"}
+_REGISTERS["sgpr_count"] = "sgpr_count"
+_TIMES = ("start_timestamp", "end_timestamp", "timestamp")
+_MISSHAPEN = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
+
+
+def read_rocprof_json(stream: JsonStream, stage: Stage) -> None:
+    """Reads the value of `rocprofiler-sdk-tool`: an entry for each process."""
+    stream.source.format = "rocprofv3 JSON"
+    for _ in stream.items() if stream.peek() == "[" else [None]:
+        entry = _Entry(stream, stage)
+        try:
+            entry.read()
+        except CutShort:
+            entry.stage_records()
+            raise
+        except _MISSHAPEN as fault:
+            raise stream.error(f"this is not as rocprofv3 writes it ({fault!r})") from None
+        entry.stage_records()
+
+
+class _Entry:
+    def __init__(self, stream: JsonStream, stage: Stage) -> None:
+        self._stream = stream
+        self._source = stream.source
+        self._stage = stage
+        self._records = Records(stage, stage.slot(self._source, 0))
+        # The tables that name things come after the records once an editor has sorted the keys.
+        self._shelf = Shelf(stage, "records")
+        self._kept: Fields = {}
+        self._strings: Fields = {}
+        self._kernels: dict[int, tuple[str, Fields]] = {}
+        self._devices: dict[int, int] = {}
+        self._counters: dict[int, str] = {}
+        stage.database.execute("drop table if exists messages")
+        stage.database.execute("create table messages (correlation primary key, message)")
+        self._source.metadata.setdefault("processes", []).append(self._kept)
+
+    def read(self) -> None:
+        stream = self._stream
+        for key in map(str.lower, stream.keys()):
+            if key in ("buffer_records", "callback_records"):
+                for table in stream.keys():  # noqa: SIM118
+                    for number, record in enumerate(stream.values(), 1):
+                        self._check_times(record, table, number)
+                        self._shelf.put(table.lower(), number, [number, record])
+            elif key == "strings":
+                self._read_strings()
+            elif key == "kernel_symbols":
+                for index, symbol in enumerate(stream.values()):
+                    name = symbol.get("formatted_kernel_name") or symbol.get("kernel_name", "")
+                    sizes = {new: symbol[old] for old, new in _REGISTERS.items() if old in symbol}
+                    self._kernels[symbol.get("kernel_id", index)] = (str(name), sizes)
+            elif key == "host_functions":
+                for _ in stream.values():
+                    continue
+            else:
+                self._kept[key] = stream.value()
+                self._learn(key, self._kept[key])
+
+    def _read_strings(self) -> None:
+        for table in self._stream.keys():  # noqa: SIM118
+            if table != "marker_api":
+                self._strings[table] = self._stream.value()
+                continue
+            # There is one for every marker, so they may not fit in memory.
+            self._stage.database.executemany(
+                "insert or replace into messages values (?, ?)",
+                ((int(item["key"]), storable(item["value"])) for item in self._stream.values()),
+            )
+
+    def _learn(self, key: str, value: Any) -> None:
+        slot = self._records.slot
+        if key == "metadata":
+            slot.pid = in_range(value.get("pid", 0))
+            slot.host = str(value.get("node", {}).get("hostname", ""))
+            slot.command = [str(word) for word in value.get("command", [])]
+        elif key == "agents":
+            for index, agent in enumerate(value):
+                agent.pop("caches", None)  # Hundreds to a GPU, and no part of the run.
+                number = agent.get("logical_node_id", agent.get("node_id", index))
+                self._devices[_plain(agent["id"])] = number
+        elif key == "counters":
+            self._counters = {_plain(counter["id"]): str(counter["name"]) for counter in value}
+
+    def _check_times(self, record: Fields, table: str, number: int) -> None:
+        for holder in (record, record.get("record", {}), record.get("dispatch_data", {})):
+            for key in _TIMES:
+                if isinstance(holder.get(key), Decimal | str):
+                    try:
+                        holder[key] = parse_integer(str(holder[key]))
+                    except LostDigits:
+                        raise self._stream.error(
+                            f"record {number} of {table} has {key} {holder[key]}, which lost "
+                            "digits when the file was saved again; import the original file"
+                        ) from None
+
+    def stage_records(self) -> None:
+        unreadable, first = 0, ""
+        for table, (number, record) in self._shelf:
+            try:
+                self._stage_record(table, self._flatten(record))
+            except _MISSHAPEN as fault:
+                unreadable += 1
+                first = first or f"record {number} of {table} ({fault!r})"
+        if unreadable:
+            self._source.warn(
+                f"{unreadable:,} records could not be read and are counted as lost; "
+                f"the first is {first}"
+            )
+            self._stage.add_loss(self._records.slot, "corrupt", unreadable)
+
+    def _flatten(self, record: Fields) -> Fields:
+        """A record's values under the names that the CSV columns get."""
+        args: Fields = {}
+        for key, value in record.items():
+            if key in ("dispatch_info", "dispatch_data", "record"):
+                args |= self._flatten(value)
+            elif key in ("correlation_id", "corr_id"):
+                ids = value if isinstance(value, dict) else {"internal": value}
+                args["correlation"] = ids.get("internal", 0)
+                args |= {name: ids[name] for name in ("external", "ancestor") if ids.get(name)}
+            elif key.endswith("agent_id"):
+                args[_RENAMED.get(key, key)] = self._devices.get(_plain(value), _plain(value))
+            elif key != "size":
+                args[_RENAMED.get(key, key)] = _plain(value)
+        return args
+
+    def _stage_record(self, table: str, args: Fields) -> None:
+        records = self._records
+        tid = in_range(args.pop("thread_id")) if "thread_id" in args else None
+        if table == "counter_collection":
+            self._stage_counters(tid, args)
+            return
+        if table.startswith("pc_sample"):
+            index = args.pop("inst_index", -1)
+            if comment := self._string("pc_sample_comments", index):
+                args["instruction_comment"] = comment
+            instruction = self._string("pc_sample_instructions", index) or ""
+            records.sample(instruction, in_range(args.pop("timestamp")), args)
+            return
+        if "start_timestamp" in args:
+            start, end = in_range(args.pop("start_timestamp")), in_range(args.pop("end_timestamp"))
+        else:
+            start = end = in_range(args.pop("timestamp"))
+        domain, name = self._operation(table, args.pop("kind", None), args.pop("operation", None))
+        if table == "kernel_dispatch":
+            name, registers = self._kernel(args)
+            records.kernel(name, start, end, tid, args | registers)
+        elif table == "memory_copy":
+            records.copy(name, start, end, tid, args)
+        elif table in ("memory_allocation", "scratch_memory"):
+            records.allocation(name, start, end, tid, args)
+        else:
+            if table == "marker_api":
+                query = "select message from messages where correlation = ?"
+                found = self._stage.database.execute(query, (args.get("correlation"),)).fetchone()
+                name = str(found[0]) if found else name
+            records.call(domain, name, start, end, tid, args)
+
+    def _stage_counters(self, tid: int | None, args: Fields) -> None:
+        start, end = (
+            in_range(args.pop("start_timestamp", 0)),
+            in_range(args.pop("end_timestamp", 0)),
+        )
+        args["kernel_name"] = self._kernel(args)[0]
+        if start:
+            args["kernel_dur_ns"] = end - start
+        for reading in args.pop("records"):
+            counter = _plain(reading["counter_id"])
+            name = self._counters.get(counter, f"counter {counter}")
+            self._records.counter(name, float(reading["value"]), start or None, tid, args)
+
+    def _kernel(self, args: Fields) -> tuple[str, Fields]:
+        number = args["kernel_id"]
+        if number not in self._kernels:
+            self._source.notes["kernels without a symbol, named by their number"] += 1
+        return self._kernels.get(number, (f"kernel {number}", {}))
+
+    def _string(self, table: str, index: Any) -> Any:
+        items = self._strings.get(table, ())
+        return items[index] if isinstance(index, int) and 0 <= index < len(items) else None
+
+    def _operation(self, table: str, kind: Any, operation: Any) -> tuple[str, str]:
+        names = self._string("buffer_records", kind) or {"kind": table.upper(), "operations": []}
+        known = isinstance(operation, int) and 0 <= operation < len(names["operations"])
+        name = names["operations"][operation] if known else f"{names['kind']} {operation}"
+        return str(names["kind"]), str(name)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        if value.keys() == {"handle"}:
+            return value["handle"]
+        if value.keys() == {"x", "y", "z"}:
+            return [value["x"], value["y"], value["z"]]
+    return value
