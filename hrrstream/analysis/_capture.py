@@ -1,10 +1,14 @@
 """What `hrrstream.open` returns: a stored capture that also answers SQL."""
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
+from hrrstream.model._filter import Filter
+from hrrstream.model._structs import Process
 from hrrstream.store import _capture as store
+from hrrstream.store._recording import Recording
 
 if TYPE_CHECKING:
     import duckdb
@@ -24,6 +28,16 @@ class Capture(store.Capture):
         from hrrstream.analysis._sql import connect
 
         return connect(self).sql(query, params=parameters)
+
+    def _filtered(self, filter: Filter) -> Self:
+        """A view of the same moment of the same files, with this filter in place of its own."""
+        view = copy.copy(self)
+        view._filter = filter
+        vars(view).pop("processes", None)
+        return view
+
+    def _recordings_of(self, process: Process) -> list[Recording]:
+        return self._catalog.by_process[process.process]
 
 
 def open(*paths: str | os.PathLike[str]) -> Capture:

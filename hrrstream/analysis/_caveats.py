@@ -9,19 +9,16 @@ from hrrstream.model._structs import Process
 _MOST_RUNS_NAMED = 12
 
 
-def caveats(processes: Sequence[Process]) -> list[str]:
-    return [*losses(processes), *missing_ranks(processes)]
-
-
-def losses(processes: Sequence[Process]) -> list[str]:
+def losses(processes: Sequence[Process], unattributed: int = 0) -> list[str]:
+    """`unattributed` counts the rows that sinks lost without knowing whose they were."""
     lossy = [process for process in processes if process.lost]
-    if not lossy:
+    if not (lost := unattributed + sum(process.lost for process in lossy)):
         return []
-    lost = sum(process.lost for process in lossy)
     emitted = lost + sum(process.events for process in processes)
     where = process_label(lossy[0]) if len(lossy) == 1 else f"{len(lossy):,} processes"
+    where = "" if unattributed else f" in {where}"
     return [
-        f"{lost:,} of {emitted:,} events were lost in {where}, so counts and totals are too low"
+        f"{lost:,} of {emitted:,} events were lost{where}, so counts and totals are too low"
     ]
 
 

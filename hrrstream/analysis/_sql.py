@@ -1,13 +1,15 @@
 """A DuckDB connection whose tables stream from a capture."""
 
+import contextlib
 import os
 import tempfile
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import duckdb
 import nanoarrow
 
+from hrrstream.model._errors import Error, UsageError
 from hrrstream.model._schema import processes_array
 from hrrstream.store._capture import Capture
 
@@ -39,3 +41,22 @@ def connect(capture: Capture) -> duckdb.DuckDBPyConnection:
         "processes", ArrowSource(lambda: nanoarrow.c_array_stream(processes).__arrow_c_stream__())
     )
     return connection
+
+
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    """Turns DuckDB's errors, which run to many lines and quote the query, into ours."""
+    try:
+        yield
+    except duckdb.Error as error:
+        message = " ".join(str(error).split("\n\n")[0].split())
+        if "KeyboardInterrupt" in message or isinstance(error, duckdb.InterruptException):
+            raise KeyboardInterrupt from None
+        if isinstance(error, duckdb.ParserException | duckdb.BinderException | duckdb.CatalogException):
+            hint = "`hrrstream query --help` lists the tables and columns"
+            raise UsageError(f"{message} ({hint})") from None
+        raise Error(message) from None
+    except RuntimeError as error:
+        if "interrupted" in str(error):  # DuckDB's answer to Ctrl-C
+            raise KeyboardInterrupt from None
+        raise

@@ -1,14 +1,17 @@
 """What every reading verb shares: several captures as one, filters, a window, and caveats."""
 
 import argparse
+import contextlib
+from collections.abc import Iterator
 
 import msgspec
 
 from hrrstream.analysis._capture import Capture
-from hrrstream.analysis._caveats import caveats
+from hrrstream.analysis._selection import Selection
 from hrrstream.analysis._window import resolve_window
 from hrrstream.cli._filters import add_filter_arguments, filter_from
 from hrrstream.cli._messages import say
+from hrrstream.cli._progress import progress
 from hrrstream.model._filter import Filter
 
 
@@ -40,8 +43,20 @@ def selection_from(arguments: argparse.Namespace, capture: Capture) -> Filter | 
 
 def open_capture(arguments: argparse.Namespace) -> Capture:
     """The captures with the selection applied. Losses and missing ranks are said on stderr."""
+    return open_selection(arguments).as_capture()
+
+
+def open_selection(arguments: argparse.Namespace) -> Selection:
     capture = Capture(*arguments.captures)
-    selection = selection_from(arguments, capture)
-    for caveat in caveats(capture.processes):
+    selection = Selection(capture, selection_from(arguments, capture))
+    for caveat in selection.caveats():
         say(f"warning: {caveat}")
-    return capture if selection is None else Capture(*arguments.captures, filter=selection)
+    return selection
+
+
+@contextlib.contextmanager
+def reading(arguments: argparse.Namespace, label: str) -> Iterator[Selection]:
+    """The selection, with a progress bar that follows its reading."""
+    selection = open_selection(arguments)
+    with progress(label, selection.estimated_rows()) as selection.advance:
+        yield selection

@@ -4,4 +4,5 @@
 NB_MODULE(_native, module) {
   hrrs::bind_columns(module);
   hrrs::bind_drain(module);
+  hrrs::bind_analysis(module);
 }

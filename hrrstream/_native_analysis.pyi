@@ -1,0 +1,44 @@
+"""Types of the analysis part of `hrrstream._native`."""
+
+from hrrstream._native_columns import Table
+
+class Summary:
+    """Span statistics, from tables given process by process."""
+
+    def __init__(self, by_name: bool, process_spans: bool, start: int, end: int, /) -> None:
+        """Self and busy time count only what lies between `start` and `end`."""
+
+    def add(self, table: Table, selected: Table, /) -> None:
+        """Count `selected`, a part of `table`. The other rows still count as children."""
+
+    def end_process(self) -> list[tuple[str, int, int, int, int]]:
+        """For each of the process's GPUs: device, calls, total, busy and wall time."""
+
+    def groups(self) -> list[tuple[str, str, int, int, int, int, float | None, int, int, int]]:
+        """Category, name, calls, total, min, max, stddev, self, p50 and p99."""
+
+    @property
+    def unfinished(self) -> int: ...
+
+class WriterOptions:
+    def __init__(self, scratch_fd: int, sort_memory: int, start: int, end: int, /) -> None: ...
+
+class TraceWriter:
+    """See native_ring/analysis/trace_writer.hpp for the order of calls."""
+
+    def survey(self, table: Table, process: int, /) -> None: ...
+    def begin_process(
+        self, process: int, pid: int, label: str, threads: dict[int, str], /
+    ) -> None: ...
+    def add(self, table: Table, /) -> None: ...
+    def drain(self) -> bool: ...
+    def take(self) -> bytes: ...
+    @property
+    def drained(self) -> int: ...
+    @property
+    def arrows_left_out(self) -> int: ...
+
+def csv_rows(table: Table, process: int, pid: int, rank: int | None, /) -> bytes: ...
+def perfetto_writer(options: WriterOptions, /) -> TraceWriter: ...
+def chrome_writer(options: WriterOptions, /) -> TraceWriter: ...
+def overview_writer(options: WriterOptions, blocks: int, points: int, /) -> TraceWriter: ...

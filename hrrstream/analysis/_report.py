@@ -1,0 +1,105 @@
+"""The report: one HTML file with its style, script and data inside."""
+
+import base64
+import gzip
+import hashlib
+from importlib import resources
+
+import msgspec
+
+from hrrstream import _native
+from hrrstream.analysis import _report_sections as sections
+from hrrstream.analysis._caveats import process_label
+from hrrstream.analysis._selection import Selection
+from hrrstream.analysis._status import fate, stored_status
+from hrrstream.analysis._summary import summarize
+from hrrstream.analysis._timeline import short_command, timeline_bytes
+from hrrstream.live._states import ProcessState
+from hrrstream.model._text import printable
+
+# Shared among the processes drawn, so that the page's size does not grow with the capture's.
+_BLOCKS, _FEWEST_BLOCKS = 400_000, 300
+_COUNTER_POINTS, _MOST_POINTS, _FEWEST_POINTS = 24_000, 3000, 100
+_MOST_PROCESSES = 1024
+_SCRIPTS = ("view.js", "timeline.js", "counters.js", "start.js")
+
+
+class _Drawn(msgspec.Struct):
+    """The part of a native overview's line that the static page needs too."""
+
+    process: int
+    losses: list[tuple[str, float]]
+
+
+def render_report(selection: Selection, title: str) -> str:
+    status = stored_status(selection.capture)
+    by_process = {state.process.process: state for state in status.states}
+    states = [by_process[p.process] for p in selection.processes if p.process in by_process]
+    start, end = selection.window()
+    if selection.filter.end_ts is None:  # A hang goes on after the last event.
+        end = max([end, *(state.as_of_ts for state in states if state.open)])
+    summary = summarize(selection.with_share(0.2))
+
+    drawn = _worth_drawing(states, [m for group in status.groups if group.odd for m in group.members])
+    lines = _overview(selection.with_share(0.8), drawn, (start, end))
+    about = {"length": end - start, "processes": {s.process.process: _heading(s) for s in drawn}}
+    data = gzip.compress(msgspec.json.encode(about) + b"\n" + lines, 4, mtime=0)
+    causes = {d.process: d.losses for d in msgspec.json.Decoder(_Drawn).decode_lines(lines)}
+
+    script = '"use strict";\n' + "\n".join(map(_asset, _SCRIPTS))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    left_out = f"Only {len(drawn):,} of {len(states):,} processes are drawn; choose with --rank."
+    return _asset("report.html").format(
+        title=sections.text(title),
+        script_digest=digest,
+        style=_asset("report.css"),
+        facts=sections.facts(selection, start, end),
+        outcome=sections.outcome(status, states, selection.caveats()),
+        left_out=left_out if len(drawn) < len(states) else "",
+        tables=sections.top_tables(summary) + sections.losses(selection, causes),
+        data=base64.b64encode(data).decode(),
+        script=script,
+    )
+
+
+def _worth_drawing(states: list[ProcessState], odd: list[ProcessState]) -> list[ProcessState]:
+    suspects = {state.process.process for state in odd}
+
+    def dullness(state: ProcessState) -> tuple[bool, bool, int]:
+        process = state.process
+        return process.process not in suspects, sections.tone(state) != "bad", -process.events
+
+    kept = {state.process.process for state in sorted(states, key=dullness)[:_MOST_PROCESSES]}
+    return [state for state in states if state.process.process in kept]
+
+
+def _overview(selection: Selection, states: list[ProcessState], window: tuple[int, int]) -> bytes:
+    processes = [state.process for state in states]
+    blocks = max(_fair_share(_BLOCKS, [process.events for process in processes]), _FEWEST_BLOCKS)
+    points = min(max(_COUNTER_POINTS // max(len(processes), 1), _FEWEST_POINTS), _MOST_POINTS)
+
+    def make_writer(options: _native.WriterOptions) -> _native.TraceWriter:
+        return _native.overview_writer(options, blocks, points)
+
+    return b"".join(
+        timeline_bytes(selection, make_writer, window, None, arrows=False, processes=processes)
+    )
+
+
+def _fair_share(supply: int, demands: list[int]) -> int:
+    """The most that any may have, once the modest have had all they want."""
+    for served, demand in enumerate(sorted(demands)):
+        if demand > (share := supply // (len(demands) - served)):
+            return share
+        supply -= demand
+    return _BLOCKS
+
+
+def _heading(state: ProcessState) -> dict[str, str]:
+    process = state.process
+    caption = " · ".join(filter(None, (fate(state), process.host, short_command(process))))
+    return {"label": process_label(process), "caption": printable(caption), "tone": sections.tone(state)}
+
+
+def _asset(name: str) -> str:
+    return (resources.files("hrrstream.analysis") / "page" / name).read_text(encoding="utf-8")

@@ -1,0 +1,96 @@
+"""The part of a capture that a reader asked for, a process at a time."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from typing import Self
+
+from hrrstream.analysis._capture import Capture
+from hrrstream.analysis._caveats import losses, missing_ranks
+from hrrstream.model._batch import Batch
+from hrrstream.model._filter import Filter
+from hrrstream.model._structs import Process
+
+_PIECE_BYTES = 32 << 20
+
+
+class Selection:
+    def __init__(self, capture: Capture, filter: Filter | None = None) -> None:
+        self.capture = capture
+        self.filter = filter or Filter()
+        self.advance: Callable[[float], None] = lambda rows: None
+        """Told how many rows have been read."""
+
+    @functools.cached_property
+    def processes(self) -> list[Process]:
+        """Ranks in order, then the others."""
+        admitted = filter(self.filter.admits, self.capture.processes)
+        return sorted(admitted, key=lambda p: (p.rank is None, p.rank or 0, p.start_ts or 0, p.pid))
+
+    def as_capture(self) -> Capture:
+        return self.capture._filtered(self.filter) if self.filter else self.capture
+
+    def widened(self) -> Self:
+        """The same processes and window, with every row in them."""
+        wanted, wider = self.filter, copy.copy(self)
+        wider.filter = Filter(
+            ranks=wanted.ranks, pids=wanted.pids, start_ts=wanted.start_ts, end_ts=wanted.end_ts
+        )
+        return wider
+
+    def with_share(self, share: float) -> Self:
+        """For one of several passes, which is this share of the whole work."""
+        part = copy.copy(self)
+        part.advance = lambda rows: self.advance(rows * share)
+        return part
+
+    def caveats(self) -> list[str]:
+        everyone = self.capture.processes
+        unattributed = self.capture.lost - sum(process.lost for process in everyone)
+        return [*losses(self.processes, unattributed), *missing_ranks(everyone)]
+
+    def batches(self, process: Process, *, with_open_spans: bool = False) -> Iterator[Batch]:
+        for recording in self.capture._recordings_of(process):
+            for batch in recording.batches(start_ts=self.filter.start_ts, end_ts=self.filter.end_ts):
+                self.advance(len(batch))
+                if len(batch := batch.filter(self.filter)):
+                    yield batch
+        if with_open_spans and (open_spans := self.open_spans(process)):
+            yield open_spans
+
+    def all_batches(self) -> Iterator[Batch]:
+        """In pieces that stay small when written out as text."""
+        for process in self.processes:
+            for batch in self.batches(process):
+                yield from batch.split(_PIECE_BYTES)
+
+    def open_spans(self, process: Process) -> Batch | None:
+        """Those that have not become rows, because the process runs or its collector died."""
+        recording = self.capture._recordings_of(process)[-1]
+        if recording.survey.final:
+            return None
+        return recording.last_state().filter(self.filter).open_batch()
+
+    def extent(self) -> tuple[int, int]:
+        """From the capture's first start to its last end, open spans included."""
+        times = list(self.capture.time_range() or ())
+        for open_spans in filter(None, map(self.open_spans, self.processes)):
+            times += (ts for ts in (open_spans.start_ts, open_spans.end_ts) if ts is not None)
+        return min(times, default=0), max(times, default=0)
+
+    def window(self) -> tuple[int, int]:
+        """The part of `extent` that is selected."""
+        first, last = self.extent()
+        start, end = self.filter.start_ts, self.filter.end_ts
+        return (
+            first if start is None else max(first, start),
+            last if end is None else min(last, end),
+        )
+
+    def estimated_rows(self) -> float:
+        """Of those that have to be read, for a progress bar."""
+        rows = sum(process.events for process in self.processes)
+        if self.filter.start_ts is None and self.filter.end_ts is None:
+            return rows
+        (first, last), (start, end) = self.extent(), self.window()
+        return rows * (end - start + 1) / (last - first + 1)

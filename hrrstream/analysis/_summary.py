@@ -1,0 +1,104 @@
+"""Where the time went: span statistics by name, and how busy each GPU was."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from hrrstream import _native
+from hrrstream.analysis._selection import Selection
+from hrrstream.model._structs import Process
+from hrrstream.model._text import format_duration
+
+Grouping = Literal["name", "category", "rank", "process"]
+Row = dict[str, Any]
+
+SPAN_COLUMNS = (
+    *("category", "name", "calls", "total_ns", "mean_ns", "min_ns", "max_ns", "stddev_ns"),
+    *("self_ns", "p50_ns", "p99_ns", "percent"),
+)
+OWNER_COLUMNS = ("rank", "host", "pid", "process")
+GPU_COLUMNS = (*OWNER_COLUMNS, "device", "calls", "total_ns", "busy_ns", "wall_ns", "percent")
+_FOREVER = 2**63 - 1
+
+
+class Summary(msgspec.Struct):
+    spans: list[Row] = []
+    """The longest total first, within each rank or process if so grouped."""
+    gpus: list[Row] = []
+    unfinished: int = 0
+    """Spans that have not ended, and so are in no row."""
+
+
+def summarize(selection: Selection, by: Grouping = "name") -> Summary:
+    wanted = selection.filter
+    # Children count against their parent's self time whether they are selected or not.
+    around = selection.widened()
+    start = -_FOREVER if wanted.start_ts is None else wanted.start_ts
+    end = _FOREVER if wanted.end_ts is None else wanted.end_ts
+    summary = Summary()
+    for owner, processes in _owners(selection.processes, by):
+        totals = _native.Summary(by != "category", "process" in wanted.categories, start, end)
+        for process in processes:
+            for batch in around.batches(process):
+                chosen = batch if around.filter == wanted else batch.filter(wanted)
+                totals.add(batch.table, chosen.table)
+            if open_spans := selection.open_spans(process):
+                totals.add(open_spans.table, open_spans.table)
+            summary.gpus += _gpu_rows(process, totals.end_process())
+        summary.spans += _span_rows(owner, totals, named=by != "category")
+        summary.unfinished += totals.unfinished
+    return summary
+
+
+def _owners(processes: list[Process], by: Grouping) -> list[tuple[Row, list[Process]]]:
+    if by in ("name", "category"):
+        return [({}, processes)]
+    groups: dict[tuple[str, int], list[Process]] = defaultdict(list)
+    for process in processes:
+        if by == "rank" and process.rank is not None:
+            groups["rank", process.rank].append(process)
+        else:
+            groups["process", process.process].append(process)
+    return [(_identity(members), members) for members in groups.values()]
+
+
+def _identity(processes: list[Process]) -> Row:
+    """What these processes have in common."""
+    values = {key: {getattr(process, key) for process in processes} for key in OWNER_COLUMNS}
+    return {key: found.pop() if len(found) == 1 else None for key, found in values.items()}
+
+
+def _span_rows(owner: Row, totals: _native.Summary, *, named: bool) -> Iterator[Row]:
+    groups = sorted(totals.groups(), key=lambda group: (-group[3], group[0], group[1]))
+    whole = sum(group[3] for group in groups)
+    for category, name, calls, total, *others in groups:
+        values = category, name if named else None, calls, total, total / calls, *others
+        percent = 100 * total / whole if whole else 0.0
+        yield owner | dict(zip(SPAN_COLUMNS, (*values, percent), strict=True))
+
+
+def _gpu_rows(process: Process, devices: list[tuple[str, int, int, int, int]]) -> Iterator[Row]:
+    for device, calls, total, busy, wall in sorted(devices, key=lambda d: (len(d[0]), d[0])):
+        owner = _identity([process]).values()
+        values = *owner, device or None, calls, total, busy, wall, 100 * busy / wall if wall else 0.0
+        yield dict(zip(GPU_COLUMNS, values, strict=True))
+
+
+def format_cell(row: Row, column: str) -> str:
+    value = row[column]
+    if value is None:
+        return "-"
+    if column.endswith("_ns"):
+        return format_duration(value)
+    if column == "percent":
+        return f"{value:.1f}%"
+    return f"{value:,}" if column == "calls" else str(value)
+
+
+def owner_label(row: Row) -> str:
+    """For a row that has OWNER_COLUMNS."""
+    pid = f"pid {row['pid']}"
+    who = pid if row["rank"] is None else f"rank {row['rank']}" + f" ({pid})" * bool(row["pid"])
+    return who if row["host"] is None else f"{who} on {row['host']}"

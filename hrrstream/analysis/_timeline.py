@@ -1,0 +1,66 @@
+"""Feeds a selection to one of the native timeline writers."""
+
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from hrrstream import _native
+from hrrstream.analysis._caveats import process_label
+from hrrstream.analysis._selection import Selection
+from hrrstream.model._errors import CaptureWarning
+from hrrstream.model._structs import Process, with_valid_text
+from hrrstream.model._text import valid_text
+
+SORT_MEMORY = 96 << 20
+"""A process with more events than fit in this is sorted through a scratch file."""
+
+
+def timeline_bytes(
+    selection: Selection,
+    make_writer: Callable[[_native.WriterOptions], _native.TraceWriter],
+    extent: tuple[int, int],
+    scratch_directory: Path | None,
+    *,
+    arrows: bool = True,
+    processes: Sequence[Process] | None = None,
+) -> Iterator[bytes]:
+    """The writer's output, piece by piece."""
+    processes = selection.processes if processes is None else processes
+    several_hosts = len({process.host for process in processes}) > 1
+    survey = selection.with_share(0.1)
+    reading = selection.with_share(0.4 if arrows else 0.5)
+    with tempfile.TemporaryFile(dir=scratch_directory) as scratch:
+        writer = make_writer(_native.WriterOptions(scratch.fileno(), SORT_MEMORY, *extent))
+        for process in processes if arrows else ():
+            for batch in survey.batches(process, with_open_spans=True):
+                writer.survey(batch.table, process.process)
+        for process in processes:
+            label = _title(process, several_hosts)
+            threads = with_valid_text(process).threads
+            writer.begin_process(process.process, process.pid, valid_text(label), threads)
+            for batch in reading.batches(process, with_open_spans=True):
+                writer.add(batch.table)
+                yield writer.take()
+            more = True
+            while more:
+                before, more = writer.drained, writer.drain()
+                selection.advance((writer.drained - before) / 2)
+                yield writer.take()
+    if writer.arrows_left_out:
+        warnings.warn(
+            f"{writer.arrows_left_out:,} flow arrows were left out to bound memory; "
+            "export a window to get them all",
+            CaptureWarning,
+            stacklevel=2,
+        )
+
+
+def _title(process: Process, with_host: bool) -> str:
+    words = [process_label(process), *([f"on {process.host}"] if with_host else [])]
+    return " ".join([*words, short_command(process)]).strip()
+
+
+def short_command(process: Process, most: int = 100) -> str:
+    command = " ".join([*(Path(word).name for word in process.command[:1]), *process.command[1:]])
+    return command if len(command) <= most else command[: most - 1] + "…"

@@ -1,0 +1,47 @@
+"""Run DuckDB SQL over a capture's tables.
+
+events:    ts, dur, kind, category, name, process, seq, pid, tid, rank, track, id, parent,
+           parent_process, external, value, args
+processes: process, host, pid, parent_pid, rank, world_size, job, step, attempt, command, threads,
+           start_ts, end_ts, exit_code, signal, complete, events, lost
+
+Times are in ns, and `args` is JSON.
+
+  hrrstream query run "select rank, max(dur) from events where name = 'step' group by rank"
+  hrrstream query run --json "select args->>'step' as step, dur from events order by dur desc limit 5"
+"""
+
+import argparse
+import sys
+
+from hrrstream.cli._progress import progress
+from hrrstream.cli._reading import add_reading_arguments, open_capture
+from hrrstream.cli._table import add_format_arguments, print_csv, print_json, print_table
+from hrrstream.model._text import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_reading_arguments(parser)
+    parser.add_argument("sql", metavar="SQL", help="the query, or - to read it from stdin")
+    add_format_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from hrrstream.analysis._query import run_query
+
+    capture = open_capture(arguments)
+    sql = sys.stdin.read() if arguments.sql == "-" else arguments.sql
+    with progress("querying"):
+        answer = run_query(capture, sql, parse_json=arguments.json)
+    if answer is None:
+        return
+    if arguments.json:
+        print_json(answer.columns, answer.rows)
+    elif arguments.csv:
+        print_csv(answer.columns, answer.rows)
+    elif answer.columns == ["explain_key", "explain_value"]:
+        for _, plan in answer.rows:
+            print(*map(printable, plan.splitlines()), sep="\n")
+    else:
+        cells = (["NULL" if value is None else str(value) for value in row] for row in answer.rows)
+        print_table(answer.columns, cells, answer.numeric)

@@ -1,0 +1,93 @@
+"""The events table as one Parquet file, or as a dataset partitioned by host and time."""
+
+import os
+import threading
+import urllib.parse
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import duckdb
+import msgspec
+
+from hrrstream.analysis._output import check_output, replacing
+from hrrstream.analysis._selection import Selection
+from hrrstream.analysis._sql import ArrowSource, explained, new_connection
+from hrrstream.model._batch import Batch
+from hrrstream.model._errors import UsageError
+from hrrstream.model._schema import arrow_stream, events_schema
+from hrrstream.model._structs import Process, with_valid_text
+
+MOST_PERIODS = 10_000
+_MOST_WORKERS = 4
+_SECOND = 10**9
+
+
+def export_parquet(selection: Selection, path: Path) -> None:
+    with new_connection(threads=min(_cores(), _MOST_WORKERS), memory_limit="500MB") as connection:
+        _copy(connection, selection.all_batches, selection.processes, "from events", path)
+
+
+def export_dataset(
+    selection: Selection, output: Path, inputs: Sequence[Path], period: int, jobs: int | None = None
+) -> None:
+    """Writes `host=H/time=T/<process>-<n>.parquet`, each row under the period in which it starts."""
+    if period < _SECOND or period % _SECOND:
+        raise UsageError("--partition takes whole seconds, such as 30s, 10m or 1h")
+    first_ts, last_ts = selection.window()
+    if (last_ts - first_ts) // period > MOST_PERIODS:
+        raise UsageError(f"that makes over {MOST_PERIODS:,} partitions; give a longer --partition")
+    check_output(output, inputs)
+    abandoned, worker = threading.Event(), threading.local()
+    seconds = period // _SECOND
+    # DuckDB's integer division rounds toward zero, and imported times may be below it.
+    start = f"(ts - (ts % {period} + {period}) % {period}) // {_SECOND}"
+    query = f"select *, strftime(make_timestamp({start} * 1000000), '%Y%m%dT%H%M%SZ') as time from events"
+
+    def until_abandoned(process: Process) -> Iterator[Batch]:
+        for batch in selection.batches(process):
+            if abandoned.is_set():
+                return
+            yield batch
+
+    def write(process: Process) -> None:
+        host = draft / f"host={urllib.parse.quote(process.host, safe='')}"
+        options = f", partition_by (time), overwrite_or_ignore, filename_pattern '{process.process}-{{i}}'"
+        host.mkdir(exist_ok=True)
+        if not hasattr(worker, "connection"):
+            worker.connection = new_connection(threads=1, partitioned_write_flush_threshold=1 << 16)
+        _copy(worker.connection, lambda: until_abandoned(process), [process], query, host, options)
+
+    workers = jobs or min(_cores(), _MOST_WORKERS)
+    with replacing(output, directory=True) as draft, ThreadPoolExecutor(workers) as pool:
+        draft.mkdir()
+        try:
+            list(pool.map(write, selection.processes))
+        finally:
+            abandoned.set()
+
+
+def _copy(
+    connection: duckdb.DuckDBPyConnection,
+    batches: Callable[[], Iterator[Batch]],
+    processes: list[Process],
+    query: str,
+    path: Path,
+    options: str = "",
+) -> None:
+    """The file's metadata holds its processes' rows, and so says what they lost."""
+    rows = msgspec.json.encode([with_valid_text(process) for process in processes]).decode()
+    connection.register("events", ArrowSource(lambda: arrow_stream(events_schema(), batches())))
+    with explained():
+        connection.execute(
+            f"copy ({query}) to {_quoted(str(path))} (format parquet, compression zstd, "
+            f"kv_metadata {{'hrrstream.processes': {_quoted(rows)}}}{options})"
+        )
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

@@ -1,0 +1,27 @@
+// The timeline formats.
+#pragma once
+
+#include <memory>
+
+#include "analysis/trace_writer.hpp"
+
+namespace hrrs {
+
+struct WriterOptions {
+  int scratch_fd;
+  size_t sort_memory;
+  int64_t start, end;  // of the events to come
+};
+
+// Perfetto's protobuf, with times as they are unless they start below zero.
+std::unique_ptr<TraceWriter> perfetto_writer(const WriterOptions& options);
+
+// The elements of Chrome's `traceEvents` array, with times from `options.start`.
+std::unique_ptr<TraceWriter> chrome_writer(const WriterOptions& options);
+
+// A line of JSON for each process, for the report to draw: about `blocks` blocks, however many
+// spans there are, and up to `points` points for each counter.
+std::unique_ptr<TraceWriter> overview_writer(const WriterOptions& options, size_t blocks,
+                                             size_t points);
+
+}  // namespace hrrs

@@ -1,0 +1,92 @@
+#include "analysis/summary.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace hrrs {
+namespace {
+
+constexpr size_t kMostBusyPieces = 1 << 20;
+
+}  // namespace
+
+Summary::Group& Summary::group(std::string_view category, std::string_view name) {
+  if (!options_.by_name) name = {};
+  std::string key(category);
+  key.append(1, '\xff').append(name);  // a byte that UTF-8 never has
+  if (groups_.size() >= kMostGroups && name != kOtherNames && options_.by_name &&
+      !groups_.contains(key)) {
+    return group(category, kOtherNames);
+  }
+  auto [place, fresh] = groups_.try_emplace(std::move(key));
+  if (fresh) place->second.category = category, place->second.name = name;
+  return place->second;
+}
+
+// GPU work is on a track named "GPU <device> stream <stream>".
+Summary::Device& Summary::device(std::string_view track) {
+  std::string_view name = track.starts_with("GPU ") ? track.substr(4) : std::string_view{};
+  name = name.substr(0, name.find(' '));
+  const auto known = devices_.find(name);
+  return known != devices_.end() ? known->second : devices_[std::string(name)];
+}
+
+void Summary::add(const Table& all, const Table& selected) {
+  struct Plan {
+    bool counted, on_gpu;
+    Group* group = nullptr;
+  };
+  std::vector<Plan> plans;
+  for (const Shape& shape : all.shapes) {
+    const std::string_view category = all.strings.at(shape.category);
+    plans.push_back({shape.kind == Kind::span && (options_.process_spans || category != "process"),
+                     is_gpu_work(category)});
+  }
+
+  size_t next_selected = 0;
+  for (size_t row = 0; row < all.rows(); ++row) {
+    const bool wanted =
+        next_selected < selected.rows() && selected.seq_of(next_selected) == all.seq_of(row);
+    next_selected += wanted;
+    Plan& plan = plans[all.shape[row]];
+    if (!plan.counted) continue;
+
+    const int64_t start = std::max(all.ts[row], options_.start);
+    const int64_t end = std::min(end_of(all, row), options_.end);
+    // GPU work runs beside the call that launched it, not instead of it.
+    if (const int64_t parent = all.parent.at(row);
+        parent && !plan.on_gpu && !all.parent_process.at(row)) {
+      child_time_.add_child(parent, start, end);
+    }
+
+    const int64_t dur_plus_one = all.dur_plus_one.at(row);
+    Int128* account = nullptr;
+    if (wanted && dur_plus_one <= 0) {
+      ++unfinished_;
+    } else if (wanted) {
+      const Shape& shape = all.shapes[all.shape[row]];
+      if (!plan.group) {
+        plan.group = &group(all.strings.at(shape.category), all.strings.at(shape.name));
+      }
+      plan.group->durations.add(dur_plus_one - 1);
+      plan.group->in_window += length_of(start, end);
+      account = &plan.group->in_children;
+      if (plan.on_gpu) {
+        Device& gpu = device(all.strings.at(all.track.at(row)));
+        ++gpu.calls;
+        gpu.total += dur_plus_one - 1;
+        gpu.first = std::min(gpu.first, start);
+        gpu.last = std::max(gpu.last, end);
+        gpu.busy.add(start, end, kMostBusyPieces);
+      }
+    }
+    if (const int64_t id = all.id.at(row)) child_time_.add_span(id, start, end, account);
+  }
+}
+
+Summary::Devices Summary::end_process() {
+  child_time_.settle_all();
+  return std::exchange(devices_, {});
+}
+
+}  // namespace hrrs

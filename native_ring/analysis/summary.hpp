@@ -1,0 +1,63 @@
+// Span statistics by category and name, and GPU busy time, from tables given process by process.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "analysis/child_time.hpp"
+#include "analysis/coverage.hpp"
+#include "analysis/durations.hpp"
+#include "columns/table.hpp"
+
+namespace hrrs {
+
+class Summary {
+ public:
+  // Further names are counted together, as kOtherNames.
+  static constexpr size_t kMostGroups = 250'000;
+  static constexpr std::string_view kOtherNames = "(other names)";
+
+  struct Options {
+    bool by_name;            // else by category alone
+    bool process_spans;      // those of category `process`, which cover a whole life
+    int64_t start, end;      // self and busy time count only what lies between
+  };
+  struct Group {
+    std::string category, name;
+    Durations durations;
+    Int128 in_window = 0, in_children = 0;
+  };
+  struct Device {
+    uint64_t calls = 0;
+    Int128 total = 0;
+    int64_t first = kForever, last = -kForever;
+    Coverage busy;
+  };
+  using Devices = std::map<std::string, Device, std::less<>>;
+
+  explicit Summary(Options options) : options_(options) {}
+  Summary(const Summary&) = delete;
+
+  // `selected` is the part of `all` to count; the other rows still count as children.
+  void add(const Table& all, const Table& selected);
+  // Returns the process's GPUs.
+  Devices end_process();
+
+  std::unordered_map<std::string, Group>& groups() { return groups_; }
+  uint64_t unfinished() const { return unfinished_; }
+
+ private:
+  Group& group(std::string_view category, std::string_view name);
+  Device& device(std::string_view track);
+
+  Options options_;
+  std::unordered_map<std::string, Group> groups_;
+  Devices devices_;
+  ChildTime child_time_;
+  uint64_t unfinished_ = 0;
+};
+
+}  // namespace hrrs

@@ -1,0 +1,121 @@
+// What every timeline format needs: spans in order of time, on lanes where they nest, with their
+// arrows. A format adds only its encoding.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "analysis/flows.hpp"
+#include "analysis/lanes.hpp"
+#include "analysis/sorter.hpp"
+#include "columns/table.hpp"
+
+namespace hrrs {
+
+// Calls: `survey` every table; then for each process `begin_process`, `add` its tables, and
+// `drain` until that returns false. `take` the output at any time.
+class TraceWriter {
+ public:
+  struct Process {
+    int64_t process, pid;
+    std::string label;
+    std::map<int64_t, std::string> threads;
+  };
+
+  TraceWriter(int scratch_fd, size_t sort_memory, size_t most_timelines)
+      : sorter_(scratch_fd, sort_memory), most_timelines_(most_timelines) {}
+  virtual ~TraceWriter() = default;
+
+  void survey(const Table& table, int64_t process) { flows_.survey(table, process); }
+  void begin_process(Process process);
+  void add(const Table& table);
+  bool drain();
+  std::string take() { return std::exchange(out_, {}); }
+
+  uint64_t drained() const { return drained_; }
+  uint64_t arrows_left_out() const { return flows_.left_out(); }
+
+ protected:
+  struct Field {
+    std::string_view key;
+    FieldType type;
+    int64_t word;            // an integer, or a double's bits
+    std::string_view bytes;  // text or MessagePack
+  };
+  struct Row {
+    Kind kind;
+    int64_t ts;
+    std::string_view category, name, track, external;
+    double value;
+    std::span<const Field> fields;
+  };
+  struct Timeline {
+    std::string name;
+    bool is_thread;
+    int64_t tid;
+  };
+  struct Event {
+    int64_t start, end;  // kForever for a span that never ended
+    bool instant;
+    Lanes::Place place;
+    std::string_view body;
+    std::span<const uint64_t> leaving, arriving;
+  };
+
+  virtual void write_process() = 0;
+  virtual void write_lane(Lanes::Place place, const Timeline& timeline) = 0;
+  // Keeps what `write_event` will need of a span, mark or loss.
+  virtual void encode(const Row& row, std::string& body) = 0;
+  virtual void write_event(const Event& event) = 0;
+  virtual void write_end(Lanes::Ended) {}
+  virtual void write_counter(const Row& row) = 0;
+  virtual void end_process() {}
+
+  // The fields as a JSON object, with the external id and a loss's count among them.
+  static void append_args(std::string& out, const Row& row);
+  static std::string counter_name(const Row& row);
+
+  // Viewers take pids and tids to be unique, which across hosts and containers they are not.
+  // This gives `wanted` if it is still free, and otherwise a number that Linux never uses.
+  int32_t unique_number(int64_t wanted);
+  int32_t thread_number(int64_t tid);
+
+  Process process_;
+  int32_t pid_ = 0;
+  uint32_t processes_ = 0;
+  std::string out_;
+
+ private:
+  struct Header {
+    int64_t id, parent;
+    uint32_t timeline, leaving, arriving, instant;
+  };
+
+  uint32_t thread_timeline(int64_t tid);
+  uint32_t track_timeline(std::string_view name);
+  void queue(const Table& table, size_t index, const Row& row, uint32_t timeline);
+  void end_spans(int64_t now);
+
+  Sorter sorter_;
+  Flows flows_;
+  Lanes lanes_;
+  size_t most_timelines_;
+  std::vector<Timeline> timelines_;
+  std::unordered_map<int64_t, uint32_t> by_tid_;
+  std::unordered_map<std::string, uint32_t> by_track_;
+  uint32_t lanes_written_ = 0;
+  std::unordered_set<int32_t> numbers_;
+  int32_t spare_number_ = 1 << 23;
+  uint64_t drained_ = 0;
+  std::string payload_;
+  std::vector<uint64_t> arrows_;
+};
+
+}  // namespace hrrs

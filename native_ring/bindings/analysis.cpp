@@ -1,0 +1,109 @@
+// The types are described in hrrstream/_native_analysis.pyi.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/unique_ptr.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "analysis/csv.hpp"
+#include "analysis/formats.hpp"
+#include "analysis/summary.hpp"
+#include "bindings/module.hpp"
+
+namespace nb = nanobind;
+
+namespace hrrs {
+namespace {
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+nb::object to_int(Int128 number) {
+  return nb::int_(static_cast<int64_t>(number >> 64)) << nb::int_(64) |
+         nb::int_(static_cast<uint64_t>(number));
+}
+
+// The scratch file's failures become OSError.
+template <typename Work>
+auto with_scratch(Work work) {
+  try {
+    nb::gil_scoped_release unlocked;
+    return work();
+  } catch (const std::system_error& error) {
+    errno = error.code().value();
+    PyErr_SetFromErrno(PyExc_OSError);
+    throw nb::python_error();
+  }
+}
+
+nb::list devices_of(Summary& summary) {
+  nb::list rows;
+  for (auto& [name, device] : summary.end_process()) {
+    rows.append(nb::make_tuple(name, device.calls, to_int(device.total),
+                               device.busy.within(device.first, device.last),
+                               length_of(device.first, device.last)));
+  }
+  return rows;
+}
+
+nb::list groups_of(Summary& summary) {
+  nb::list rows;
+  for (auto& [key, group] : summary.groups()) {
+    Durations& times = group.durations;
+    rows.append(nb::make_tuple(group.category, group.name, times.calls(), to_int(times.total()),
+                               times.min(), times.max(),
+                               times.calls() > 1 ? nb::cast(times.stddev()) : nb::none(),
+                               to_int(group.in_window - group.in_children), times.percentile(50),
+                               times.percentile(99)));
+  }
+  return rows;
+}
+
+}  // namespace
+
+void bind_analysis(nb::module_& module) {
+  nb::class_<Summary>(module, "Summary")
+      .def("__init__",
+           [](Summary* self, bool by_name, bool process_spans, int64_t start, int64_t end) {
+             new (self) Summary({by_name, process_spans, start, end});
+           })
+      .def("add", &Summary::add, WithoutGil())
+      .def("end_process", devices_of)
+      .def("groups", groups_of)
+      .def_prop_ro("unfinished", &Summary::unfinished);
+
+  nb::class_<WriterOptions>(module, "WriterOptions").def(nb::init<int, size_t, int64_t, int64_t>());
+
+  nb::class_<TraceWriter>(module, "TraceWriter")
+      .def("survey", &TraceWriter::survey, WithoutGil())
+      .def("begin_process",
+           [](TraceWriter& self, int64_t process, int64_t pid, std::string label,
+              std::map<int64_t, std::string> threads) {
+             self.begin_process({process, pid, std::move(label), std::move(threads)});
+           })
+      .def("add",
+           [](TraceWriter& self, const Table& table) { with_scratch([&] { self.add(table); }); })
+      .def("drain", [](TraceWriter& self) { return with_scratch([&] { return self.drain(); }); })
+      .def("take",
+           [](TraceWriter& self) {
+             const std::string bytes = self.take();
+             return nb::bytes(bytes.data(), bytes.size());
+           })
+      .def_prop_ro("drained", &TraceWriter::drained)
+      .def_prop_ro("arrows_left_out", &TraceWriter::arrows_left_out);
+
+  module.def(
+      "csv_rows",
+      [](const Table& table, int64_t process, int64_t pid, std::optional<int64_t> rank) {
+        const Buffer text = csv_rows(table, {process, pid, rank});
+        return nb::bytes(text.data(), text.size());
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("perfetto_writer", perfetto_writer);
+  module.def("chrome_writer", chrome_writer);
+  module.def("overview_writer", overview_writer);
+}
+
+}  // namespace hrrs
