@@ -17,9 +17,7 @@ def losses(processes: Sequence[Process], unattributed: int = 0) -> list[str]:
     emitted = lost + sum(process.events for process in processes)
     where = process_label(lossy[0]) if len(lossy) == 1 else f"{len(lossy):,} processes"
     where = "" if unattributed else f" in {where}"
-    return [
-        f"{lost:,} of {emitted:,} events were lost{where}, so counts and totals are too low"
-    ]
+    return [f"{lost:,} of {emitted:,} events were lost{where}, so counts and totals are too low"]
 
 
 def missing_ranks(processes: Sequence[Process]) -> list[str]:

@@ -24,7 +24,9 @@ def check_output(output: Path, inputs: Sequence[Path]) -> None:
 
 def _belongs_to_capture(target: Path, source: Path) -> bool:
     depth = len(target.relative_to(source).parts)
-    return depth > 1 or any(map(target.match, ("manifest.json", "collector-*", "events-*", "blobs")))
+    return depth > 1 or any(
+        map(target.match, ("manifest.json", "collector-*", "events-*", "blobs"))
+    )
 
 
 def is_stream(output: Path) -> bool:

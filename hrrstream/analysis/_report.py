@@ -40,7 +40,9 @@ def render_report(selection: Selection, title: str) -> str:
         end = max([end, *(state.as_of_ts for state in states if state.open)])
     summary = summarize(selection.with_share(0.2))
 
-    drawn = _worth_drawing(states, [m for group in status.groups if group.odd for m in group.members])
+    drawn = _worth_drawing(
+        states, [m for group in status.groups if group.odd for m in group.members]
+    )
     lines = _overview(selection.with_share(0.8), drawn, (start, end))
     about = {"length": end - start, "processes": {s.process.process: _heading(s) for s in drawn}}
     data = gzip.compress(msgspec.json.encode(about) + b"\n" + lines, 4, mtime=0)
@@ -98,7 +100,11 @@ def _fair_share(supply: int, demands: list[int]) -> int:
 def _heading(state: ProcessState) -> dict[str, str]:
     process = state.process
     caption = " · ".join(filter(None, (fate(state), process.host, short_command(process))))
-    return {"label": process_label(process), "caption": printable(caption), "tone": sections.tone(state)}
+    return {
+        "label": process_label(process),
+        "caption": printable(caption),
+        "tone": sections.tone(state),
+    }
 
 
 def _asset(name: str) -> str:

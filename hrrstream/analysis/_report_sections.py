@@ -24,7 +24,9 @@ _GPU_WORK = ("kernel", "memcpy", "memset")
 
 def text(words: object) -> str:
     shown = str(words)
-    return html.escape(printable(shown if len(shown) <= _LONGEST_NAME else shown[:_LONGEST_NAME] + "…"))
+    return html.escape(
+        printable(shown if len(shown) <= _LONGEST_NAME else shown[:_LONGEST_NAME] + "…")
+    )
 
 
 def tone(state: ProcessState) -> str:
@@ -48,14 +50,18 @@ def facts(selection: Selection, start: int, end: int) -> str:
         "timeline and tables show a selection" if selection.filter else "",
     ]
     first = min(processes, key=lambda process: process.start_ts or 0, default=None)
-    command = f"<code>{text(short_command(first, 200))}</code> · " if first and first.command else ""
+    command = (
+        f"<code>{text(short_command(first, 200))}</code> · " if first and first.command else ""
+    )
     return f'<p class="faint">{command}{" · ".join(filter(None, parts))}</p>'
 
 
 def outcome(status: Status, states: list[ProcessState], caveats: list[str]) -> str:
     verdict, overall = _verdict(status.states)
     odd = {m.process.process for group in status.groups if group.odd for m in group.members}
-    listed = sorted(states, key=lambda s: (s.process.process not in odd, not s.open, tone(s) == "good"))
+    listed = sorted(
+        states, key=lambda s: (s.process.process not in odd, not s.open, tone(s) == "good")
+    )
     if overall == "good":
         listed = [state for state in listed if state.open or tone(state) != "good"]
     rows = (
@@ -67,7 +73,9 @@ def outcome(status: Status, states: list[ProcessState], caveats: list[str]) -> s
     table = _table(("process", "host", "state", "inside"), (), rows) if listed else ""
     return (
         f'<section id="outcome" class="{overall}"><h2>{text(verdict)}</h2>'
-        + "".join(f'<p class="headline">{text(h)}</p>' for h in status.headlines if h not in caveats)
+        + "".join(
+            f'<p class="headline">{text(h)}</p>' for h in status.headlines if h not in caveats
+        )
         + "".join(f'<p class="tone warn">{text(caveat)}</p>' for caveat in caveats)
         + f"{table}{_more(len(listed) - _MOST_LISTED)}</section>"
     )
@@ -78,7 +86,9 @@ def _verdict(states: list[ProcessState]) -> tuple[str, str]:
         return "Nothing was recorded", "warn"
     failed = [state for state in states if tone(state) == "bad"]
     if any(state.state in ("alive", "stopped") for state in states):
-        return (f"Still running; {_failures(failed)}", "bad") if failed else ("Still running", "warn")
+        return (
+            (f"Still running; {_failures(failed)}", "bad") if failed else ("Still running", "warn")
+        )
     # A script may run a command that fails and carry on; a rank, or the job's root, may not.
     known = {(state.process.host, state.process.pid) for state in states}
     essential = [
@@ -109,7 +119,9 @@ def _failures(failed: list[ProcessState]) -> str:
 
 def _stack(state: ProcessState) -> str:
     def frame(span: Record) -> str:
-        fields = f' <span class="faint">{text(format_fields(span.args, 4))}</span>' if span.args else ""
+        fields = (
+            f' <span class="faint">{text(format_fields(span.args, 4))}</span>' if span.args else ""
+        )
         return text(span.name) + fields
 
     if not (stack := place(state)):
@@ -124,7 +136,10 @@ def top_tables(summary: Summary) -> str:
     on_host = [row for row in summary.spans if row["category"] not in _GPU_WORK]
     unfinished = f"Spans that have not ended ({summary.unfinished:,}) are not counted."
     note = f'<p class="faint">{unfinished}</p>' if summary.unfinished else ""
-    parts = [_top("spans", "Top spans", on_host, note), _top("kernels", "Top kernels and copies", on_gpu)]
+    parts = [
+        _top("spans", "Top spans", on_host, note),
+        _top("kernels", "Top kernels and copies", on_gpu),
+    ]
     if summary.gpus:
         columns = ("busy_ns", "wall_ns", "total_ns", "calls")
         rows = (
@@ -156,7 +171,9 @@ def losses(selection: Selection, causes: dict[int, list[tuple[str, float]]]) -> 
     lossy = sorted((p for p in selection.processes if p.lost), key=lambda process: -process.lost)
     rows = (
         f"<td>{text(process_label(process))}</td><td>{text(process.host)}</td><td>"
-        + text(", ".join(f"{cause} ({count:,.0f})" for cause, count in causes.get(process.process, ())))
+        + text(
+            ", ".join(f"{cause} ({count:,.0f})" for cause, count in causes.get(process.process, ()))
+        )
         + f'</td><td class="number">{process.lost:,}</td><td class="number">{process.events:,}</td>'
         for process in lossy[:_MOST_LISTED]
     )
@@ -175,7 +192,8 @@ def _table(texts: Sequence[str], numbers: Sequence[str], rows: Iterable[str]) ->
     heads = [f"<th>{name}</th>" for name in texts]
     heads += [f'<th class="number">{name.removesuffix("_ns")}</th>' for name in numbers]
     body = "".join(f"<tr>{row}</tr>\n" for row in rows)
-    return f'<div class="scroll"><table><thead><tr>{"".join(heads)}</tr></thead><tbody>{body}</tbody></table></div>'
+    head = f"<thead><tr>{''.join(heads)}</tr></thead>"
+    return f'<div class="scroll"><table>{head}<tbody>{body}</tbody></table></div>'
 
 
 def _numbers(row: Row, columns: Sequence[str]) -> str:

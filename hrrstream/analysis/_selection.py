@@ -51,7 +51,9 @@ class Selection:
 
     def batches(self, process: Process, *, with_open_spans: bool = False) -> Iterator[Batch]:
         for recording in self.capture._recordings_of(process):
-            for batch in recording.batches(start_ts=self.filter.start_ts, end_ts=self.filter.end_ts):
+            for batch in recording.batches(
+                start_ts=self.filter.start_ts, end_ts=self.filter.end_ts
+            ):
                 self.advance(len(batch))
                 if len(batch := batch.filter(self.filter)):
                     yield batch

@@ -52,7 +52,9 @@ def explained() -> Iterator[None]:
         message = " ".join(str(error).split("\n\n")[0].split())
         if "KeyboardInterrupt" in message or isinstance(error, duckdb.InterruptException):
             raise KeyboardInterrupt from None
-        if isinstance(error, duckdb.ParserException | duckdb.BinderException | duckdb.CatalogException):
+        if isinstance(
+            error, duckdb.ParserException | duckdb.BinderException | duckdb.CatalogException
+        ):
             hint = "`hrrstream query --help` lists the tables and columns"
             raise UsageError(f"{message} ({hint})") from None
         raise Error(message) from None

@@ -82,7 +82,15 @@ def _span_rows(owner: Row, totals: _native.Summary, *, named: bool) -> Iterator[
 def _gpu_rows(process: Process, devices: list[tuple[str, int, int, int, int]]) -> Iterator[Row]:
     for device, calls, total, busy, wall in sorted(devices, key=lambda d: (len(d[0]), d[0])):
         owner = _identity([process]).values()
-        values = *owner, device or None, calls, total, busy, wall, 100 * busy / wall if wall else 0.0
+        values = (
+            *owner,
+            device or None,
+            calls,
+            total,
+            busy,
+            wall,
+            100 * busy / wall if wall else 0.0,
+        )
         yield dict(zip(GPU_COLUMNS, values, strict=True))
 
 

@@ -55,7 +55,9 @@ def run(arguments: argparse.Namespace) -> None:
     partitioned = arguments.partition is not None
     format = arguments.format or ("parquet" if partitioned else format_of(output))
     if partitioned and (format != "parquet" or str(output) == "-"):
-        raise UsageError("--partition writes a directory of Parquet files; use --format parquet -o DIR")
+        raise UsageError(
+            "--partition writes a directory of Parquet files; use --format parquet -o DIR"
+        )
     if arguments.jobs is not None and (not partitioned or arguments.jobs < 1):
         raise UsageError("--jobs takes a number from 1 up, and goes with --partition")
     if str(output) == "-" and sys.stdout.isatty():

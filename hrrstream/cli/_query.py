@@ -8,7 +8,7 @@ processes: process, host, pid, parent_pid, rank, world_size, job, step, attempt,
 Times are in ns, and `args` is JSON.
 
   hrrstream query run "select rank, max(dur) from events where name = 'step' group by rank"
-  hrrstream query run --json "select args->>'step' as step, dur from events order by dur desc limit 5"
+  hrrstream query run --json "select args->>'step', dur from events order by dur desc limit 5"
 """
 
 import argparse

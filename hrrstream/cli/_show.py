@@ -41,7 +41,9 @@ def run(arguments: argparse.Namespace) -> None:
         nodes = request_tree(selection, selection.filter.externals[0])
     if arguments.json:
         columns = (*Record.__struct_fields__, "depth", "linked", "uncovered_ns")
-        rows = ((*msgspec.structs.astuple(n.record), n.depth, n.linked, n.uncovered_ns) for n in nodes)
+        rows = (
+            (*msgspec.structs.astuple(n.record), n.depth, n.linked, n.uncovered_ns) for n in nodes
+        )
         return print_json(columns, rows)
 
     processes = selection.capture.processes

@@ -77,7 +77,11 @@ def run(arguments: argparse.Namespace) -> None:
     if not rows:
         say(f"no finished {'GPU work' if by == 'gpu' else 'span'} is selected")
     if count := summary.unfinished:
-        spans = "1 span has not ended and is" if count == 1 else f"{count:,} spans have not ended and are"
+        spans = (
+            "1 span has not ended and is"
+            if count == 1
+            else f"{count:,} spans have not ended and are"
+        )
         say(f"{spans} not counted; see `hrrstream status`")
 
 

@@ -57,7 +57,9 @@ def print_table(
     texts = [index for index in range(len(columns)) if index not in numeric]
     room = shutil.get_terminal_size().columns if Terminal("never").interactive else None
     limits = _fit(widths, texts, room) if room else {}
-    widths = [min(limits.get(index, width), 200 if room else 60) for index, width in enumerate(widths)]
+    widths = [
+        min(limits.get(index, width), 200 if room else 60) for index, width in enumerate(widths)
+    ]
 
     def padded(index: int, cell: str) -> str:
         if index in limits and cells(cell) > limits[index]:

@@ -31,7 +31,7 @@ def export_parquet(selection: Selection, path: Path) -> None:
 def export_dataset(
     selection: Selection, output: Path, inputs: Sequence[Path], period: int, jobs: int | None = None
 ) -> None:
-    """Writes `host=H/time=T/<process>-<n>.parquet`, each row under the period in which it starts."""
+    """Writes `host=H/time=T/<process>-<n>.parquet`, a row being in the period of its `ts`."""
     if period < _SECOND or period % _SECOND:
         raise UsageError("--partition takes whole seconds, such as 30s, 10m or 1h")
     first_ts, last_ts = selection.window()
@@ -39,10 +39,10 @@ def export_dataset(
         raise UsageError(f"that makes over {MOST_PERIODS:,} partitions; give a longer --partition")
     check_output(output, inputs)
     abandoned, worker = threading.Event(), threading.local()
-    seconds = period // _SECOND
     # DuckDB's integer division rounds toward zero, and imported times may be below it.
     start = f"(ts - (ts % {period} + {period}) % {period}) // {_SECOND}"
-    query = f"select *, strftime(make_timestamp({start} * 1000000), '%Y%m%dT%H%M%SZ') as time from events"
+    time = f"strftime(make_timestamp({start} * 1000000), '%Y%m%dT%H%M%SZ')"
+    query = f"select *, {time} as time from events"
 
     def until_abandoned(process: Process) -> Iterator[Batch]:
         for batch in selection.batches(process):
@@ -52,7 +52,8 @@ def export_dataset(
 
     def write(process: Process) -> None:
         host = draft / f"host={urllib.parse.quote(process.host, safe='')}"
-        options = f", partition_by (time), overwrite_or_ignore, filename_pattern '{process.process}-{{i}}'"
+        pattern = f"{process.process}-{{i}}"
+        options = f", partition_by (time), overwrite_or_ignore, filename_pattern '{pattern}'"
         host.mkdir(exist_ok=True)
         if not hasattr(worker, "connection"):
             worker.connection = new_connection(threads=1, partitioned_write_flush_threshold=1 << 16)

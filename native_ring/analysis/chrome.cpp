@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "analysis/formats.hpp"
-#include "analysis/rows.hpp"
 #include "analysis/json.hpp"
+#include "analysis/rows.hpp"
 
 namespace hrrs {
 namespace {

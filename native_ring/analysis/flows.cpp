@@ -76,7 +76,8 @@ void Flows::survey(const Table& table, int64_t process) {
 
 void Flows::leaving(int64_t process, int64_t id, std::vector<uint64_t>& arrows) {
   if (const Small* small = pages_.empty() ? nullptr : count({process, id}, false)) {
-    const uint32_t children = small->arrows == kInMany ? many_[{process, id}].arrows : small->arrows;
+    const uint32_t children =
+        small->arrows == kInMany ? many_[{process, id}].arrows : small->arrows;
     for (uint32_t child = 0; child < children; ++child) {
       arrows.push_back(arrow_number(process, id, child));
     }

@@ -8,8 +8,8 @@
 #include <cstring>
 
 #include "analysis/formats.hpp"
-#include "analysis/rows.hpp"
 #include "analysis/json.hpp"
+#include "analysis/rows.hpp"
 
 namespace hrrs {
 namespace {
@@ -210,15 +210,13 @@ class OverviewWriter final : public TraceWriter {
     integer(R"(,"resolution":)", shift_ ? int64_t{1} << std::min(shift_, 62) : 0);
     integer(R"(,"counters_hidden":)", counters_hidden_);
     out_ += R"(,"names":)";
-    list(names_, [&](const auto& name) {
-      text("[", name.first), text(",", name.second), out_ += ']';
-    });
+    list(names_,
+         [&](const auto& name) { text("[", name.first), text(",", name.second), out_ += ']'; });
     out_ += R"(,"strips":)";
     list(strips_, [&](const auto& strip) { write_strip(strip.second); });
     out_ += R"(,"losses":)";
-    list(losses_, [&](const auto& loss) {
-      text("[", loss.first), real(",", loss.second), out_ += ']';
-    });
+    list(losses_,
+         [&](const auto& loss) { text("[", loss.first), real(",", loss.second), out_ += ']'; });
     out_ += R"(,"counters":)";
     list(counters_, [&](const auto& counter) {
       text("[", counter.first), out_ += ',';

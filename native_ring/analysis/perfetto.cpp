@@ -3,8 +3,8 @@
 #include <bit>
 
 #include "analysis/formats.hpp"
-#include "analysis/rows.hpp"
 #include "analysis/json.hpp"
+#include "analysis/rows.hpp"
 
 namespace hrrs {
 namespace {

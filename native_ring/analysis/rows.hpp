@@ -13,14 +13,9 @@ __extension__ using Int128 = __int128;
 
 inline constexpr int64_t kForever = std::numeric_limits<int64_t>::max();
 
-// When a row with a duration ends; kForever for one without.
-inline int64_t end_of(const Table& table, size_t row) {
-  const int64_t dur_plus_one = table.dur_plus_one.at(row);
-  int64_t end;
-  if (dur_plus_one <= 0 || __builtin_add_overflow(table.ts[row], dur_plus_one - 1, &end)) {
-    return kForever;
-  }
-  return end;
+// A span that never ended lasts for ever.
+inline int64_t reach_of(const Table& table, size_t row) {
+  return table.unended(row) ? kForever : table.end_of(row);
 }
 
 // Stored times may be anything, so differences saturate. Zero unless `start` comes first.

@@ -52,7 +52,7 @@ void Summary::add(const Table& all, const Table& selected) {
     if (!plan.counted) continue;
 
     const int64_t start = std::max(all.ts[row], options_.start);
-    const int64_t end = std::min(end_of(all, row), options_.end);
+    const int64_t end = std::min(reach_of(all, row), options_.end);
     // GPU work runs beside the call that launched it, not instead of it.
     if (const int64_t parent = all.parent.at(row);
         parent && !plan.on_gpu && !all.parent_process.at(row)) {

@@ -21,9 +21,9 @@ class Summary {
   static constexpr std::string_view kOtherNames = "(other names)";
 
   struct Options {
-    bool by_name;            // else by category alone
-    bool process_spans;      // those of category `process`, which cover a whole life
-    int64_t start, end;      // self and busy time count only what lies between
+    bool by_name;        // else by category alone
+    bool process_spans;  // those of category `process`, which cover a whole life
+    int64_t start, end;  // self and busy time count only what lies between
   };
   struct Group {
     std::string category, name;

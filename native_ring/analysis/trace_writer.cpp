@@ -4,8 +4,8 @@
 #include <bit>
 #include <cstring>
 
-#include "analysis/rows.hpp"
 #include "analysis/json.hpp"
+#include "analysis/rows.hpp"
 
 namespace hrrs {
 namespace {
@@ -112,7 +112,7 @@ void TraceWriter::queue(const Table& table, size_t index, const Row& row, uint32
   payload_.assign(reinterpret_cast<const char*>(&header), sizeof header);
   payload_.append(reinterpret_cast<const char*>(arrows_.data()), arrows_.size() * sizeof(uint64_t));
   encode(row, payload_);
-  sorter_.add({row.ts, header.instant ? row.ts : end_of(table, index), payload_});
+  sorter_.add({row.ts, header.instant ? row.ts : reach_of(table, index), payload_});
 }
 
 void TraceWriter::end_spans(int64_t now) {

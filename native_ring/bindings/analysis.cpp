@@ -52,11 +52,10 @@ nb::list groups_of(Summary& summary) {
   nb::list rows;
   for (auto& [key, group] : summary.groups()) {
     Durations& times = group.durations;
-    rows.append(nb::make_tuple(group.category, group.name, times.calls(), to_int(times.total()),
-                               times.min(), times.max(),
-                               times.calls() > 1 ? nb::cast(times.stddev()) : nb::none(),
-                               to_int(group.in_window - group.in_children), times.percentile(50),
-                               times.percentile(99)));
+    rows.append(nb::make_tuple(
+        group.category, group.name, times.calls(), to_int(times.total()), times.min(), times.max(),
+        times.calls() > 1 ? nb::cast(times.stddev()) : nb::none(),
+        to_int(group.in_window - group.in_children), times.percentile(50), times.percentile(99)));
   }
   return rows;
 }
