@@ -74,20 +74,20 @@ def _script(name: str) -> str:
 
 
 def _write(capture: Capture, database: sqlite3.Connection) -> None:
-    tables = _script("_rocpd_tables.sql")
+    schema = _script("_rocpd_tables.sql") + _script("_rocpd_views.sql")
     processes = {process.process: process for process in capture.processes}
     writers: dict[int, _ProcessWriter] = {}
     for number, batches in itertools.groupby(capture.batches(), lambda b: b.process.process):
         for batch in batches:
             if number not in writers:
                 process = processes.get(number, batch.process)
-                writers[number] = _ProcessWriter(database, tables, process)
+                writers[number] = _ProcessWriter(database, schema, process)
             for record in batch:
                 writers[number].add(record)
             writers[number].flush()
         writers[number].finish()
-    suffixes = [writer.suffix for writer in writers.values()] or [_create(database, tables, 0)]
-    for table in re.findall(r"create table (\w+)\$uuid", tables):
+    suffixes = [writer.suffix for writer in writers.values()] or [_create(database, schema, 0)]
+    for table in re.findall(r"create (?:table|view) (\w+)\$uuid", schema):
         parts = [f"select * from {table}{suffix}" for suffix in suffixes]
         while len(parts) > _UNION_TERMS:
             parts = [
@@ -95,14 +95,14 @@ def _write(capture: Capture, database: sqlite3.Connection) -> None:
                 for at in range(0, len(parts), _UNION_TERMS)
             ]
         database.execute(f"create view {table} as {' union all '.join(parts)}")
-    database.executescript(_script("_rocpd_views.sql"))
+    database.executescript(_script("_rocpd_totals.sql"))
 
 
-def _create(database: sqlite3.Connection, tables: str, process: int) -> str:
-    """Makes one process's tables and returns their suffix."""
+def _create(database: sqlite3.Connection, schema: str, process: int) -> str:
+    """Makes one process's tables and views, and returns their suffix."""
     guid = str(uuid.uuid5(uuid.NAMESPACE_OID, f"hrrstream {process}"))
     suffix = "_" + guid.replace("-", "_")
-    database.executescript(f"begin; {Template(tables).substitute(uuid=suffix, guid=guid)} commit;")
+    database.executescript(f"begin; {Template(schema).substitute(uuid=suffix, guid=guid)} commit;")
     tags = {"schema_version": "3", "uuid": suffix, "guid": guid}
     statement = f"insert into rocpd_metadata{suffix} (tag, value) values (?, ?)"
     database.executemany(statement, tags.items())
@@ -110,8 +110,8 @@ def _create(database: sqlite3.Connection, tables: str, process: int) -> str:
 
 
 class _ProcessWriter:
-    def __init__(self, database: sqlite3.Connection, tables: str, process: Process) -> None:
-        self.suffix = _create(database, tables, process.process)
+    def __init__(self, database: sqlite3.Connection, schema: str, process: Process) -> None:
+        self.suffix = _create(database, schema, process.process)
         self._database = database
         self._process = process
         self._owner = {"nid": _NODE, "pid": process.pid}
