@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 import zlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from hrrstream.model._batch import Batch
@@ -13,6 +14,8 @@ from hrrstream.store._index import Extent, Trailer, pack_entry, pack_trailer
 from hrrstream.store._layout import ARCHIVE, events_file, index_file
 
 Buffer = bytes | bytearray | memoryview
+
+_ZEROS = bytes(32 << 10)
 
 
 class Format(NamedTuple):
@@ -127,7 +130,8 @@ class Appender:
         # until the first bytes go in, last, it reads as zeros: to Arrow, the end of the stream.
         view = memoryview(data)
         write_at(descriptor, view[-1:], self.size + len(view) - 1)
-        write_at(descriptor, view[commit:-1], self.size + commit)
+        for start, stop in _without_zeros(view, commit, len(view) - 1, self.size):
+            write_at(descriptor, view[start:stop], self.size + start)
         write_at(descriptor, view[:commit], self.size)
 
     def _append_index(self, data: bytes) -> None:
@@ -139,3 +143,14 @@ class Appender:
         for descriptor, size in zip(self._descriptors, (self.size, self.index_size), strict=False):
             with contextlib.suppress(OSError):
                 os.ftruncate(descriptor, size)
+
+
+def _without_zeros(view: memoryview, start: int, stop: int, base: int) -> Iterator[tuple[int, int]]:
+    """The stretches that need writing. Null columns, a third of an Arrow file, stay holes."""
+    step = len(_ZEROS)
+    for block in range(start + -(base + start) % step, stop - step, step):
+        if _ZEROS.startswith(view[block : block + step]):
+            if start < block:
+                yield start, block
+            start = block + step
+    yield start, stop
