@@ -1,0 +1,234 @@
+"""The CUDA sources on a real NVIDIA GPU, with small kernels of our own."""
+
+import json
+import os
+import signal
+import subprocess
+import textwrap
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from helpers import HRRSTREAM, need_program, python_program, wait_until
+
+import hrrstream as hs
+
+pytestmark = pytest.mark.skipif(not os.path.exists("/dev/nvidiactl"), reason="needs an NVIDIA GPU")
+
+MS = 1_000_000
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """Turns a body that uses `gpu`, the functions of gpu_kernels.cu, into a program."""
+    library = tmp_path_factory.mktemp("gpu") / "kernels.so"
+    source = Path(__file__).with_name("gpu_kernels.cu")
+    flags = ["-arch=native", "-shared", "-Xcompiler", "-fPIC"]
+    subprocess.run([need_program("nvcc"), *flags, source, "-o", library], check=True)
+    start = f"""
+        import ctypes, os, sys, threading, time
+        import hrrstream as hs
+        gpu = ctypes.CDLL({str(library)!r})
+        assert gpu.prepare() == 0
+        host = ctypes.create_string_buffer(1 << 20)
+    """
+    return lambda body: textwrap.dedent(start) + textwrap.dedent(body)
+
+
+def names(rows):
+    return [row.name for row in rows]
+
+
+def test_kernels_copies_and_sets(tracing, job):
+    body = """
+        before = time.time_ns()
+        gpu.set_memory(4096); gpu.copy_in(host, 1000); gpu.launch_quick(1); gpu.launch_busy(50)
+        gpu.copy_out(host, 2000); gpu.launch_aside(); gpu.synchronize()
+        print(before, time.time_ns())
+    """
+    before, after = map(int, tracing.run(job(body), "cuda").stdout.split())
+    rows = tracing.rows("kernel", "memcpy", "memset", "cuda")
+    assert [(row.category, row.name, row.args.get("bytes")) for row in rows] == [
+        ("memset", "Memset", 4096),
+        ("memcpy", "Memcpy HtoD", 1000),
+        ("kernel", "quick(int)", None),
+        ("kernel", "busy(long long)", None),
+        ("memcpy", "Memcpy DtoH", 2000),
+        ("kernel", "after()", None),
+    ]
+    assert (rows[2].args["grid"], rows[2].args["block"]) == ([300, 2, 1], [32, 4, 2])
+    assert 49 * MS < rows[3].dur < after - before
+    assert all(before - MS < row.ts and row.ts + row.dur < after + MS for row in rows)
+    assert all(row.track == f"GPU 0 stream {row.args['stream']}" for row in rows)
+    assert len({row.track for row in rows}) == 2
+
+
+@pytest.mark.parametrize("source", ["cuda", "cuda-api"])
+def test_a_deep_queue_of_graphs(tracing, job, source):
+    tracing.run(job("assert gpu.replay_graph(300, 1000) == 0"), source)
+    capture = hs.open(tracing.output)
+    query = """
+        select count(k.dur), count(k.args ->> 'graph'), count(c.id) from events k
+        left join events c on c.id = k.parent and c.name = 'cudaGraphLaunch'
+        where k.category = 'kernel'
+    """
+    assert capture.sql(query).fetchone() == (300_000, 300_000, 300_000 * (source == "cuda-api"))
+    assert capture.lost == 0
+
+
+def test_a_kernel_leads_to_its_call_and_the_user_span(tracing, job):
+    body = """
+        with hs.external_id("request-1"), hs.span("step"):
+            gpu.launch_quick(1)
+            gpu.copy_in(host, 8)
+        assert gpu.set_memory(1 << 30) != 0
+    """
+    tracing.run(job(body), "cuda-api")
+    rows = tracing.rows("kernel", "memcpy", "cuda", "user")
+    by_id = {row.id: row for row in rows}
+    for category, call in (("kernel", "cudaLaunchKernel"), ("memcpy", "cudaMemcpy")):
+        (work,) = (row for row in rows if row.category == category)
+        assert by_id[work.parent].name == call
+        assert by_id[by_id[work.parent].parent].name == "step"
+        assert work.external == "request-1"
+    assert [row.args for row in rows if row.name == "cudaMemset"] == [{"result": 1}]
+
+
+HANG = """
+    threading.Thread(target=lambda: (input(), gpu.release())).start()
+    gpu.launch_quick(3)
+    {launches}
+    print(os.getpid(), flush=True)
+    {wait}
+"""
+
+
+@pytest.mark.parametrize("source", ["cuda", "cuda-api"])
+def test_a_spinning_kernel_is_open_until_released(tracing, job, source):
+    launches = "gpu.launch_spin(); gpu.launch_after(); gpu.launch_aside()"
+    process = tracing.start(job(HANG.format(launches=launches, wait="gpu.synchronize()")), source)
+    process.stdout.readline()
+    spans = {
+        span["name"] for span in tracing.wait_for_open("spin") if span["category"] != "process"
+    }
+    blocked = {"cudaDeviceSynchronize"} if source == "cuda-api" else set()
+    assert spans == {"spin(int volatile*)", *blocked}
+    finished = Counter({"quick(int)": 3, "after()": 1})
+    wait_until(lambda: Counter(names(tracing.rows("kernel"))) == finished)
+
+    process.communicate("\n")
+    *_, spin, after = (row for row in tracing.rows("kernel") if row.args["stream"] == 7)
+    assert spin.dur > 2000 * MS
+    assert 0 <= after.ts - (spin.args["start_ns"] + spin.dur) < 100 * MS
+    assert len(tracing.rows("kernel")) == 6
+    assert hs.open(tracing.output).lost == 0
+
+
+def test_a_hang_inside_a_synchronous_copy_is_shown(tracing, job):
+    body = HANG.format(launches="gpu.launch_spin()", wait="gpu.copy_out(host, 4)")
+    process = tracing.start(job(body), "cuda")
+    process.stdout.readline()
+
+    def shown():
+        spans = tracing.open_spans()
+        return any("spin" in x["name"] + (x["args"] or {}).get("last", "") for x in spans)
+
+    wait_until(shown)
+    process.communicate("\n")
+    assert [row.dur > 0 for row in tracing.rows("kernel")] == [True] * 4
+
+
+def test_a_killed_run_keeps_its_kernels(tracing, job):
+    body = HANG.format(launches="gpu.launch_quick(5000); gpu.launch_spin()", wait="")
+    process = tracing.start(job(body), "cuda")
+    pid = int(process.stdout.readline())
+    tracing.wait_for_open("spin")
+    os.kill(pid, signal.SIGKILL)
+    assert process.wait() == 128 + signal.SIGKILL
+    kernels = Counter((row.name, row.dur is None) for row in tracing.rows("kernel"))
+    assert kernels == {("quick(int)", False): 5003, ("spin(int volatile*)", True): 1}
+
+
+def test_a_gpu_that_is_never_idle_is_live_and_exact(tracing, job):
+    body = """
+        for _ in range(200): gpu.launch_busy(20)
+        print(flush=True)
+        gpu.synchronize()
+    """
+    process = tracing.start(job(body), "cuda")
+    process.stdout.readline()
+    assert len(wait_until(lambda: tracing.rows("kernel"))) < 200
+    process.communicate()
+    kernels = tracing.rows("kernel")
+    assert len(kernels) == 200
+    assert all(row.dur > 19 * MS and "estimated_start" not in row.args for row in kernels)
+
+
+def test_exit_reset_and_fork(tracing, job):
+    body = """
+        gpu.launch_quick(2)
+        if os.fork() == 0:
+            hs.flush()
+            ctypes.CDLL(None).exit(0)
+        assert os.wait()[1] == 0
+        assert gpu.reset() == 0 and gpu.prepare() == 0
+        gpu.launch_busy(100)
+    """
+    tracing.run(job(body), "cuda-api")
+    kernels = tracing.rows("kernel")
+    assert names(kernels) == ["quick(int)", "quick(int)", "busy(long long)"]
+    assert kernels[-1].dur > 99 * MS
+
+
+def test_collectors_own_their_work_and_their_devices(tracing, job):
+    body = """
+        gpu.launch_quick(1); gpu.synchronize()
+        with hs.Collector("first", trace=["cuda"], devices=[0]) as first:
+            with hs.Collector("other", trace=["cuda"], devices=[1]):
+                try:
+                    hs.Collector("clash", trace=["cuda"], devices=[0]).start()
+                except hs.ConflictError as error:
+                    print(error)
+                gpu.launch_quick(2); gpu.synchronize()
+            first.pause(); time.sleep(0.01)
+            gpu.launch_quick(4); gpu.synchronize()
+            time.sleep(0.01); first.resume(); time.sleep(0.01)
+            gpu.launch_busy(200); gpu.launch_spin(); gpu.launch_after()
+        with hs.Collector("second", trace=["cuda-api"]):
+            gpu.release(); gpu.launch_quick(8)
+        time.sleep(1)
+        with hs.Collector("third", trace=["cuda"]):
+            gpu.launch_quick(16)
+    """
+    command = python_program(tracing.directory, job(body))
+    said = subprocess.check_output(command, cwd=tracing.directory, text=True)
+    assert "device 0 is held by" in said
+
+    def kernels(output):
+        return Counter((x.name, x.dur is None) for x in tracing.rows("kernel", output=output))
+
+    assert kernels("first") == {
+        ("quick(int)", False): 2,
+        ("busy(long long)", False): 1,
+        ("spin(int volatile*)", True): 1,
+        ("after()", True): 1,
+    }
+    assert kernels("other") == {}
+    assert kernels("second") == {("quick(int)", False): 8}
+    assert kernels("third") == {("quick(int)", False): 16}
+
+
+def test_tail_shows_a_kernel_while_the_job_runs(tracing, job):
+    body = """
+        threading.Thread(target=lambda: (input(), os._exit(0))).start()
+        print(flush=True)
+        while True: gpu.launch_quick(1); time.sleep(0.05)
+    """
+    process = tracing.start(job(body), "cuda")
+    process.stdout.readline()
+    command = [*HRRSTREAM, "tail", tracing.output, "--json", "--category", "kernel"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as tail:
+        first = json.loads(tail.stdout.readline())
+        tail.terminate()
+    process.communicate("\n")
+    assert first["name"] == "quick(int)"
