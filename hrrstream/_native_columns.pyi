@@ -81,7 +81,7 @@ class ContentWriter:
     """Keeps its memory between frames, for one thread at a time."""
 
     def write(
-        self, description: bytes, rows: Table, open_spans: Table, thorough: bool, /
+        self, description: bytes, rows: Table, open_spans: Table, /
     ) -> tuple[bytes | memoryview, bytes | memoryview, _Extent]:
         """A frame's main and noise streams, uncompressed. ValueError if they are too large.
 

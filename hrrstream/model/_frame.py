@@ -88,7 +88,7 @@ class _Codec:
     def compress(
         self, description: bytes, rows: _native.Table, open_spans: _native.Table, level: int
     ) -> tuple[bytes, bytes, tuple[int, int, bool]]:
-        main, noise, extent = self._writer.write(description, rows, open_spans, level > 1)
+        main, noise, extent = self._writer.write(description, rows, open_spans)
         compressor = self._fast
         if level != 1:
             compressor = zstandard.ZstdCompressor(level=level, write_checksum=True)

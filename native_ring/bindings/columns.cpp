@@ -80,11 +80,10 @@ nb::object borrowed_view(const Buffer& buffer) {
 }
 
 nb::tuple write_content(ContentWriter& writer, const nb::bytes& description, const Table& rows,
-                        const Table& open_spans, bool thorough) {
+                        const Table& open_spans) {
   const std::string_view described = to_view(description);
   const Extent covered = over_rows(rows.rows() + open_spans.rows(), [&] {
     writer.reset();
-    writer.set_thorough(thorough);
     write_frame(writer, described, rows, open_spans);
     return extent(rows);
   });

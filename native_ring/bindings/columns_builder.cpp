@@ -12,6 +12,8 @@ namespace {
 namespace nb = nanobind;
 using namespace nb::literals;
 
+constexpr size_t kMaxPackedBytes = 256 << 20;
+
 // An object's text as UTF-8. Lone surrogates, which that cannot hold, are written as escapes.
 class Utf8 {
  public:
@@ -70,6 +72,8 @@ void pack(Buffer& out, nb::handle value, int depth) {
     return msgpack::put_text(out, Utf8(value));
   }
   if (depth >= msgpack::kMaxDepth) return msgpack::put_text(out, msgpack::kTooDeep);
+  // A list that holds itself twice would otherwise double at each level.
+  if (out.size() > kMaxPackedBytes) throw std::invalid_argument("a field's value is over 256 MiB");
   const size_t start = out.size();
   size_t count = 0;
   if (is_map) {

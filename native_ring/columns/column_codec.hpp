@@ -25,8 +25,6 @@ class ContentWriter {
 
   // Empties the streams. Memory is kept for the next frame, unless there is much of it.
   void reset();
-  // Whether to look at all of each column, not a sample, in choosing its encoding.
-  void set_thorough(bool thorough) { thorough_ = thorough; }
 
   void number(uint64_t value);
   void signed_number(int64_t value) { number(zigzag(value)); }
@@ -52,7 +50,6 @@ class ContentWriter {
   void transformed(std::span<const T> values, Transform transform);
   void plane(std::span<const uint8_t> bytes);
 
-  bool thorough_ = false;
   Buffer present_, quotients_, planes_;
 };
 

@@ -30,16 +30,16 @@ int width_of(uint64_t largest) { return int(std::bit_width(largest) + 7) / 8; }
 // Runs of neighbours spread over a column, each value with the step that led to it.
 struct Sample {
   std::vector<uint64_t> offsets, steps;
-  bool falls = false;
 
   template <typename T>
-  Sample(std::span<const T> values, bool thorough) {
-    constexpr size_t kRuns = 4;
+  Sample(std::span<const T> values) {
+    constexpr size_t kRuns = 4, kRunLength = 64;
     const size_t stride = (values.size() - 1) / kRuns;
-    const size_t run = std::min<size_t>(stride, thorough ? 16384 : 64);
+    const size_t run = std::min(stride, kRunLength);
     offsets.reserve(kRuns * run);
     steps.reserve(kRuns * run);
     int64_t least = INT64_MAX;
+    bool falls = false;
     for (size_t start = 1; offsets.size() < kRuns * run; start += stride) {
       for (size_t at = start; at < start + run; ++at) {
         least = std::min<int64_t>(least, values[at]);
@@ -150,7 +150,7 @@ void ContentWriter::dense(std::span<const T> values) {
     for (const uint64_t value : values) number(zigzag(value - std::exchange(before, value)));
     return;
   }
-  const Sample sample(values, thorough_);
+  const Sample sample(values);
   const double step_bits = estimate_bits(sample.steps);
   const auto transform =
       step_bits < estimate_bits(sample.offsets) ? Transform::rising : Transform::offset;
