@@ -9,8 +9,9 @@ import duckdb
 import msgspec
 
 from hrrstream.analysis._capture import Capture
-from hrrstream.analysis._sql import explained
+from hrrstream.analysis._sql import connect, explained
 from hrrstream.model._errors import UsageError
+from hrrstream.model._text import valid_text
 
 _ROWS_AT_ONCE = 4096
 # Python would need pytz for the first of these, and would round or misprint the others.
@@ -26,29 +27,43 @@ class Answer(msgspec.Struct):
 
 def run_query(capture: Capture, sql: str, *, parse_json: bool) -> Answer | None:
     """None for a statement that gives no rows. `parse_json` makes objects of `args` and JSON."""
-    if not sql.strip():
-        raise UsageError('the query is empty; try "select * from events limit 10"')
     with explained():
-        relation = capture.sql(sql.encode(errors="replace").decode().removeprefix("\ufeff"))
-        if relation is None:
-            return None
-        columns, types = _distinct(relation.columns), list(map(str, relation.types))
-        if any(map(_BETTER_AS_TEXT.search, types)):
-            casts = ("::varchar" * bool(_BETTER_AS_TEXT.search(type)) for type in types)
-            relation = relation.project(", ".join(f"#{n}{cast}" for n, cast in enumerate(casts, 1)))
-        first = relation.fetchmany(_ROWS_AT_ONCE)
-    rows = _rows(relation, first)
+        connection = connect(capture)
+        statements = connection.extract_statements(valid_text(sql).removeprefix("\ufeff"))
+        if not statements:
+            raise UsageError('the query is empty; try "select * from events limit 10"')
+        for statement in statements[:-1]:
+            connection.execute(statement)
+        cursor = connection.execute(_printable_form(connection, statements[-1]))
+        columns = _distinct([column[0] for column in cursor.description or ()])
+        types = [str(column[1]) for column in cursor.description or ()]
+        first = cursor.fetchmany(_ROWS_AT_ONCE) if columns else []
+    if not first and statements[-1].type != duckdb.StatementType.SELECT:
+        return None
+    rows = _rows(cursor, first)
     documents = [n for n, pair in enumerate(zip(columns, types, strict=True)) if _is_json(*pair)]
     if parse_json and documents:
         rows = (_parsed(list(row), documents) for row in rows)
     return Answer(columns, {n for n, type in enumerate(types) if _NUMERIC.fullmatch(type)}, rows)
 
 
-def _rows(relation: duckdb.DuckDBPyRelation, some: list[Any]) -> Iterator[Sequence[Any]]:
+def _printable_form(connection: duckdb.DuckDBPyConnection, statement: duckdb.Statement) -> str:
+    if statement.type != duckdb.StatementType.SELECT:
+        return statement.query
+    relation = connection.sql(statement.query)
+    as_text = [bool(_BETTER_AS_TEXT.search(str(type))) for type in relation.types]
+    if not any(as_text):
+        return statement.query
+    names = (name.replace('"', '""') for name in _distinct(relation.columns))
+    columns = (f'#{n + 1}{"::varchar" * as_text[n]} as "{name}"' for n, name in enumerate(names))
+    return f"select {', '.join(columns)} from ({relation.sql_query()}\n)"
+
+
+def _rows(cursor: duckdb.DuckDBPyConnection, some: list[Any]) -> Iterator[Sequence[Any]]:
     while some:
         yield from some
         with explained():
-            some = relation.fetchmany(_ROWS_AT_ONCE)
+            some = cursor.fetchmany(_ROWS_AT_ONCE)
 
 
 def _is_json(column: str, type: str) -> bool:

@@ -85,8 +85,6 @@ class ChromeWriter final : public TraceWriter {
       microseconds(R"(,"dur":)", length_of(event.start, event.end));
     }
     out_ += event.body;
-    // An arrow is tied to whichever slice holds its time, and a slice of no length holds none.
-    if (event.end == event.start) return;
     for (const uint64_t arrow : event.leaving) join(arrow, point, true);
     for (const uint64_t arrow : event.arriving) join(arrow, point, false);
   }

@@ -56,7 +56,7 @@ enum { kAnnotation = 4, kType = 9, kTrack = 11, kDoubleValue = 44, kFlow = 47 };
 enum { kBegin = 1, kEnd = 2, kInstant = 3, kCounter = 4 };
 }  // namespace event
 namespace annotation {
-enum { kBool = 2, kInt = 4, kDouble = 5, kString = 6, kJson = 9 };
+enum { kBool = 2, kInt = 4, kDouble = 5, kString = 6 };
 }
 namespace track {
 enum { kUuid = 1, kName = 2, kProcess = 3, kThread = 4, kParent = 5, kCounter = 8 };
@@ -129,7 +129,9 @@ class PerfettoWriter final : public TraceWriter {
       if (field.type == FieldType::text) return body.text(annotation::kString, field.bytes);
       scratch_.clear();
       append_json_packed(scratch_, field.bytes);
-      if (scratch_ != "true" && scratch_ != "false") return body.text(annotation::kJson, scratch_);
+      // Lists and maps go as JSON text: the viewer would give each number in them a line.
+      if (scratch_ != "true" && scratch_ != "false")
+        return body.text(annotation::kString, scratch_);
       body.integer(annotation::kBool, scratch_ == "true");
     });
   }

@@ -35,6 +35,7 @@ def awkward_rows():
         span("graph", 200, 10, id=2, tid=5),
         kernel("gemm", 150, 20, id=3, parent=1),
         *(kernel("node", 300 + 10 * n, 10, id=next(ids), parent=2) for n in range(20)),
+        kernel("empty", 800, 0, parent=1),
         kernel("orphan", 900, 10, parent=999),
         span("inside", 1100, 10, tid=5, parent=4),
         span("stuck", 1000, None, tid=5, id=4),
@@ -59,6 +60,7 @@ def run(tmp_path_factory):
 
 FLOWS = {
     ("launch", "gemm"): 1,
+    ("launch", "empty"): 1,
     ("graph", "node"): 20,
     ("launch", "handle"): 1,
     ("graph", "batch"): 1,
@@ -119,11 +121,12 @@ def test_perfetto_reads_back_every_slice_flow_and_counter(run, tmp_path, format,
     fields = {
         key.partition(".")[2]: value for key, value in args if key.startswith(("debug.", "args."))
     }
-    assert fields == {"i": "1", "f": "0.5", "s": HOSTILE, "b": "true", "l[0]": "1", "external": "r"}
+    listed = {"l": "[1]"} if format == "perfetto" else {"l[0]": "1"}
+    assert fields == {"i": "1", "f": "0.5", "s": HOSTILE, "b": "true", "external": "r", **listed}
 
 
 @pytest.mark.parametrize("format", ["perfetto", "chrome"])
-@pytest.mark.parametrize("name", ["nvidia-resnet50-2021", "amd-mi300-bert-small"])
+@pytest.mark.parametrize("name", ["nvidia-alexnet", "amd-mi300-bert-small"])
 def test_real_gpu_traces_survive(tmp_path, name, format):
     if not (source := SHARED / "traces" / "kineto" / f"{name}.json.gz").exists():
         pytest.skip(f"needs {source}")
