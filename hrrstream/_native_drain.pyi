@@ -124,6 +124,9 @@ class Drain:
     def calibration(self) -> list[tuple[int, int]]:
         """Recent (CPU counter, epoch ns) points of the clock conversion."""
 
+    def unrecoverable(self) -> list[int]:
+        """After `recover`: processes whose journal is damaged, or had found no room."""
+
     def stop(self) -> None:
         """End the thread and drop the lock. Files stay, for `recover` or the caller to remove."""
 

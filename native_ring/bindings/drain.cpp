@@ -1,3 +1,169 @@
+// Described in hrrstream/_native_drain.pyi.
+#include "drain/drain.hpp"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
 #include "bindings/module.hpp"
 
-void hrrs::bind_drain(nanobind::module_&) {}
+namespace nb = nanobind;
+using namespace nb::literals;
+using namespace hrrs::drain;
+using hrrs::shared::Type;
+
+namespace {
+
+// A forked child leaks its copy: the thread to join and the mappings stayed with the parent.
+struct Handle {
+  Drain* drain;
+
+  explicit Handle(Drain* owned) : drain(owned) {}
+  Handle(const Handle&) = delete;
+  ~Handle() {
+    if (drain->is_ours()) delete drain;
+  }
+};
+
+template <typename Result, typename... Arguments>
+auto forward(Result (Drain::*method)(Arguments...)) {
+  return [method](Handle& self, Arguments... arguments) {
+    return (self.drain->*method)(arguments...);
+  };
+}
+
+std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+nb::bytes bytes_of(const std::string& string) { return nb::bytes(string.data(), string.size()); }
+nb::object path_of(const std::string& path) {
+  return nb::steal(PyUnicode_DecodeFSDefault(path.c_str()));
+}
+
+template <typename Items, typename Convert>
+nb::list list_of(const Items& items, Convert convert) {
+  nb::list list;
+  for (const auto& item : items) list.append(convert(item));
+  return list;
+}
+
+Type annotation_type(const std::string& kind) {
+  if (kind == "begin") return Type::begin;
+  if (kind == "end") return Type::end;
+  if (kind == "counter") return Type::counter;
+  if (kind == "mark") return Type::mark;
+  throw std::invalid_argument("no such kind of annotation: " + kind);
+}
+
+void translate_system_error(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const std::system_error& error) {
+    const std::string what = error.what();
+    errno = error.code().value();
+    PyErr_SetFromErrnoWithFilename(PyExc_OSError, what.substr(0, what.rfind(": ")).c_str());
+  }
+}
+
+void bind_flush(nb::module_& module) {
+  nb::class_<Identity>(module, "Identity")
+      .def_ro("pid", &Identity::pid)
+      .def_ro("parent_pid", &Identity::parent_pid)
+      .def_ro("pid_namespace", &Identity::pid_namespace)
+      .def_ro("start_ticks", &Identity::start_ticks)
+      .def_ro("opened_ts", &Identity::opened_ts)
+      .def_prop_ro("command", [](const Identity& self) { return list_of(self.command, bytes_of); })
+      .def_prop_ro("variables",
+                   [](const Identity& self) { return list_of(self.variables, bytes_of); });
+
+  nb::class_<Flush>(module, "Flush")
+      .def_ro("process", &Flush::process)
+      .def_ro("sequence", &Flush::sequence)
+      .def_prop_ro("table", [](const Flush& self) { return self.table; })
+      .def_prop_ro("open_spans", [](const Flush& self) { return self.open_spans; })
+      .def_prop_ro("identity", [](const Flush& self) { return self.identity; })
+      .def_prop_ro("threads",
+                   [](const Flush& self) {
+                     nb::dict threads;
+                     for (const auto& [tid, name] : self.threads)
+                       threads[nb::int_(tid)] = bytes_of(name);
+                     return threads;
+                   })
+      .def_prop_ro("notices",
+                   [](const Flush& self) {
+                     return list_of(self.notices, [](const auto& notice) {
+                       return nb::make_tuple(bytes_of(notice.first), bytes_of(notice.second));
+                     });
+                   })
+      .def_prop_ro("blobs", [](const Flush& self) { return list_of(self.blobs, path_of); })
+      .def_ro("events", &Flush::events)
+      .def_ro("lost", &Flush::lost)
+      .def_ro("flush_ticket", &Flush::flush_ticket)
+      .def_ro("ring_ended", &Flush::ring_ended)
+      .def_ro("ended_in_order", &Flush::ended_in_order)
+      .def_ro("exit_code", &Flush::exit_code)
+      .def_ro("final", &Flush::final);
+}
+
+}  // namespace
+
+void hrrs::bind_drain(nb::module_& module) {
+  using Strings = std::vector<std::string>;
+  nb::register_exception_translator(translate_system_error);
+  bind_flush(module);
+
+  nb::class_<Handle>(module, "Drain")
+      .def(
+          "__init__",
+          [](Handle* self, nb::bytes directory, nb::bytes output, uint32_t half_bytes,
+             bool wait_when_full, Strings categories, Strings sources,
+             std::vector<uint32_t> devices, Strings variables) {
+            const Options options{string_of(output), half_bytes, wait_when_full, categories,
+                                  sources,           variables,  devices};
+            new (self) Handle(new Drain(string_of(directory), options));
+          },
+          "directory"_a, nb::kw_only(), "output"_a, "half_bytes"_a, "wait_when_full"_a,
+          "categories"_a, "sources"_a, "devices"_a, "variables"_a)
+      .def_static("recover",
+                  [](nb::bytes directory) { return new Handle(new Drain(string_of(directory))); })
+      .def("fileno", [](Handle& self) { return self.drain->fileno(); })
+      .def("take", forward(&Drain::take))
+      .def("tick", forward(&Drain::tick))
+      .def("acknowledge", forward(&Drain::acknowledge), "process"_a, "sequence"_a)
+      .def("forget", forward(&Drain::forget), "process"_a)
+      .def("flushed", forward(&Drain::flushed), "process"_a, "ticket"_a)
+      .def(
+          "annotate",
+          [](Handle& self, uint64_t process, const std::string& kind, const std::string& name,
+             int64_t ts, int64_t tid, double value, nb::dict fields) {
+            std::vector<std::pair<std::string, std::string>> pairs;
+            for (const auto [key, packed] : fields) {
+              pairs.emplace_back(nb::cast<std::string>(key),
+                                 string_of(nb::cast<nb::bytes>(packed)));
+            }
+            self.drain->annotate(process, tid,
+                                 make_annotation(annotation_type(kind), name, ts, value, pairs));
+          },
+          "process"_a, "kind"_a, "name"_a, "ts"_a, nb::kw_only(), "tid"_a, "value"_a = 0.0,
+          "fields"_a = nb::dict())
+      .def("finish", forward(&Drain::finish), "process"_a)
+      .def("sync", forward(&Drain::sync))
+      .def("synced", [](Handle& self) { return self.drain->synced(); })
+      .def("set_latency", forward(&Drain::set_latency), "seconds"_a)
+      .def("pause", [](Handle& self) { self.drain->set_paused(true); })
+      .def("resume", [](Handle& self) { self.drain->set_paused(false); })
+      .def("close_rings", forward(&Drain::close_rings))
+      .def("calibration",
+           [](Handle& self) {
+             return list_of(self.drain->calibration(), [](const Segment& segment) {
+               return nb::make_tuple(segment.tick, segment.ns);
+             });
+           })
+      .def("unrecoverable", [](Handle& self) { return self.drain->unrecoverable(); })
+      .def("stop", forward(&Drain::stop), nb::call_guard<nb::gil_scoped_release>());
+
+  module.def("process_id", shared::process_id, "pid"_a, "pid_namespace"_a, "start_ticks"_a);
+  module.def(
+      "request_attach",
+      [](pid_t pid, nb::bytes directory) { request_attach(pid, string_of(directory)); }, "pid"_a,
+      "directory"_a);
+}

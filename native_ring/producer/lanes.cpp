@@ -13,6 +13,8 @@ constexpr uint32_t kAmpleCapacity = 256 << 10;  // half the budget is kept for l
 
 constexpr int64_t kQuickFillNs = 100'000'000, kRetryNs = 100'000'000;
 constexpr int64_t kNapNs = 20'000'000, kPatienceNs = 1'000'000'000;
+// A collector that beats but frees nothing for this long has lost sight of the lane.
+constexpr int64_t kLongestWaitNs = 30'000'000'000;
 constexpr uint32_t kMaxThreadRecord = 8 * (3 + text_words(kMaxLabel));
 
 // The rest of a half is for ends, because a lost end would look like a hang.
@@ -20,7 +22,8 @@ uint32_t limit_of(uint32_t capacity) { return capacity - std::max(capacity / 8, 
 
 bool is_connected(const Writer& writer, unsigned slot) {
   return runtime.sessions[slot].serial.load(relaxed) == writer.serial &&
-         writer.control->mode.load(relaxed) != kClosed;
+         writer.control->mode.load(relaxed) != kClosed &&
+         !(writer.ring && writer.ring->abandoned.load(relaxed));
 }
 
 bool reserve_halves(int fd, const Writer& writer, uint32_t capacity) {
@@ -91,6 +94,7 @@ bool grow(Writer& writer, unsigned slot, bool needed) {
 
 void switch_halves(Writer& writer) {
   ++writer.generation;
+  writer.gave_up = false;
   writer.lane->committed[writer.generation % 2].store(0, relaxed);
   test_point("before seal");
   writer.lane->sealed.store(writer.generation, release);  // pairs with RingReader::peek
@@ -154,7 +158,9 @@ void count_lost(const Writer& writer, Cause cause, uint64_t rows) {
 }
 
 bool Waiter::wait(Word32& word, uint32_t seen) {
-  const Writer& writer = thread_.writers[slot_];
+  Writer& writer = thread_.writers[slot_];
+  writer.gave_up |= waited_ns_ >= kLongestWaitNs;
+  if (writer.gave_up) return false;
   Word64& dead_heartbeat = runtime.sessions[slot_].dead_heartbeat;
   const uint32_t heartbeat = writer.control->heartbeat.load(relaxed);
   if (!is_connected(writer, slot_) || dead_heartbeat.load(relaxed) == heartbeat + 1ull)
@@ -170,7 +176,9 @@ bool Waiter::wait(Word32& word, uint32_t seen) {
   const int64_t start = now_ns(CLOCK_MONOTONIC);
   futex_wait(word, seen, kNapNs);
   // Capped, because time in which job and collector were both suspended says nothing.
-  silent_ns_ += std::min(now_ns(CLOCK_MONOTONIC) - start, 2 * kNapNs);
+  const int64_t slept = std::min(now_ns(CLOCK_MONOTONIC) - start, 2 * kNapNs);
+  silent_ns_ += slept;
+  waited_ns_ += slept;
   return true;
 }
 

@@ -22,8 +22,7 @@ T* settle(T* fresh, T* former, size_t bytes) {
 }
 
 bool collector_is_alive(const char* directory) {
-  const Descriptor file((Path(directory) << "/control").c_str(), O_RDONLY);
-  return file && flock(file.get(), LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK;
+  return is_locked((Path(directory) << "/control").c_str());
 }
 
 Control* map_control(const char* directory) {

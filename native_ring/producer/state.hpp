@@ -56,6 +56,7 @@ struct Writer {
   size_t mapped_bytes;
   uint32_t serial, number, generation, capacity, half_bytes;
   bool announced;  // the lane's reader knows this thread's id and name
+  bool gave_up;    // on waiting, until a half is released
   int64_t connected_at, switched_at, retry_at;
 
   uint32_t used() const { return uint32_t(commit); }
@@ -192,7 +193,7 @@ class Waiter {
   unsigned slot_;
   int errno_ = errno;
   uint32_t heartbeat_ = 0;
-  int64_t silent_ns_ = 0;
+  int64_t silent_ns_ = 0, waited_ns_ = 0;
   void* gil_ = nullptr;
 };
 

@@ -82,6 +82,7 @@ struct Ring {
 
   // Collector.
   alignas(64) Word32 flush_done;  // a futex
+  Word32 being_read, abandoned;
   Word64 blob_bytes_stored;
 };
 

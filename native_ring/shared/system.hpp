@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -74,6 +75,12 @@ inline bool is_private_directory(const char* path) {
   if (lstat(path, &status)) return false;
   errno = EPERM;
   return S_ISDIR(status.st_mode) && status.st_uid == geteuid() && !(status.st_mode & 077);
+}
+
+// Whether the process that holds this file's flock is alive.
+inline bool is_locked(const char* path) {
+  const Descriptor file(path, O_RDONLY);
+  return file && flock(file.get(), LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK;
 }
 
 // Past RLIMIT_FSIZE the kernel would answer with SIGXFSZ, which kills.

@@ -1,0 +1,327 @@
+#include "drain/drain.hpp"
+
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/file.h>
+
+#include <charconv>
+#include <filesystem>
+#include <set>
+
+namespace hrrs::drain {
+
+using namespace shared;
+using namespace std::chrono_literals;
+
+namespace {
+
+constexpr int64_t kShortestPollNs = 2'000'000, kLongestPollNs = 50'000'000;
+constexpr int64_t kRescanNs = 1'000'000'000;  // for a process killed before it could ring
+constexpr int64_t kTickPatienceNs = 1'000'000'000;
+
+template <size_t N>
+void fill_list(char (&list)[N], const std::vector<std::string>& items, const std::string& what) {
+  size_t at = 0;
+  for (const std::string& item : items) {
+    if (item.empty() || item.find('\0') != item.npos || at + item.size() + 2 > N) {
+      throw std::invalid_argument(what + " must not be empty or hold NUL, and may take " +
+                                  std::to_string(N - 2) + " bytes in all");
+    }
+    at += item.copy(list + at, item.size()) + 1;
+  }
+}
+
+// The entries of a directory that are named by a process id.
+std::vector<uint64_t> list_processes(const std::string& directory) {
+  std::vector<uint64_t> processes;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(directory, error), end; entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    uint64_t process = 0;
+    std::from_chars(name.data(), name.data() + name.size(), process);
+    if (process && process <= kMaxId && name == std::to_string(process))
+      processes.push_back(process);
+  }
+  return processes;
+}
+
+}  // namespace
+
+void throw_errno(const std::string& what, int error) {
+  throw std::system_error(error, std::generic_category(), what);
+}
+
+Drain::Drain(const std::string& directory, const Options& options)
+    : ready_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)), around_{.directory = directory} {
+  if (options.half_bytes < kMinHalfBytes || options.half_bytes > kMaxHalfBytes) {
+    throw std::invalid_argument("half a buffer must be between 4 KiB and 16 MiB");
+  }
+  if (directory.size() >= kMaxDirectory) throw_errno(directory, ENAMETOOLONG);
+  const auto draft = std::make_unique<Control>();
+  fill_list(draft->output, {options.output}, "the output's path");
+  fill_list(draft->categories, options.categories, "categories");
+  fill_list(draft->sources, options.sources, "sources");
+  fill_list(draft->variables, options.variables, "variables");
+  for (const uint32_t device : options.devices) {
+    if (device >= 64) throw std::invalid_argument("devices are numbered from 0 to 63");
+    draft->devices |= 1ull << device;
+  }
+  draft->magic = kMagic;
+  draft->version = kVersion;
+  draft->half_bytes = options.half_bytes / 64 * 64;
+  draft->wait_when_full = options.wait_when_full;
+
+  if (mkdir((directory + "/rings").c_str(), 0700)) throw_errno(directory);
+  lock_control(O_CREAT | O_EXCL);
+  std::memcpy(static_cast<void*>(control_), draft.get(), offsetof(Control, mode));
+  control_->mode.store(kRunning, release);  // pairs with the acquire in map_control
+  std::this_thread::sleep_for(1ms);         // for the clock's first slope
+  start();
+  thread_ = std::thread(&Drain::run, this);
+}
+
+Drain::Drain(const std::string& abandoned_directory)
+    : ready_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)), around_{.directory = abandoned_directory} {
+  lock_control(0);
+  if (control_->magic != kMagic || control_->version != kVersion ||
+      control_->half_bytes > kMaxHalfBytes) {
+    const std::string version = std::to_string(control_->version);
+    unmap_file(control_, sizeof(Control));
+    throw std::invalid_argument("the buffers are damaged or of version " + version +
+                                ", and this release reads version " + std::to_string(kVersion));
+  }
+  control_->mode.store(kClosed, relaxed);
+  std::this_thread::sleep_for(50ms);  // A ring never read before is timed backwards from now.
+  start();
+  recover_streams();
+  thread_ = std::thread(&Drain::run, this);
+}
+
+Drain::~Drain() { stop(); }
+
+void Drain::lock_control(int flags) {
+  const std::string path = around_.directory + "/control";
+  if (!ready_ || !is_private_directory(around_.directory.c_str())) throw_errno(around_.directory);
+  const Descriptor file(path.c_str(), O_RDWR | flags);
+  if (!file || (flags && !reserve(file.get(), 0, sizeof(Control)))) throw_errno(path);
+  if (file.private_size() < int64_t(sizeof(Control))) throw_errno(path, EPERM);
+  // Whoever asks if the collector lives holds the lock for a moment.
+  for (int tries = 0; flock(file.get(), LOCK_EX | LOCK_NB); ++tries) {
+    if (errno != EWOULDBLOCK || tries == 40) throw_errno(path);
+    std::this_thread::sleep_for(5ms);
+  }
+  if (!(control_ = static_cast<Control*>(map_file(file.get(), sizeof(Control))))) throw_errno(path);
+}
+
+void Drain::start() {
+  around_.half_bytes = control_->half_bytes;
+  around_.retiring = has_item(control_->sources, "retire");
+  around_.deliver = [this](Flush flush) {
+    const std::lock_guard lock(mutex_);
+    outbox_.push_back(std::move(flush));
+    if (outbox_.size() == 1) signal_ready();
+  };
+  around_.now = now_ns(CLOCK_MONOTONIC);
+  for (Calibrator& clock : around_.clocks) clock.update(around_.now);
+  tick();
+}
+
+void Drain::signal_ready() { eventfd_write(ready_.get(), 1); }
+
+void Drain::recover_streams() {
+  const auto with_directory = list_processes(around_.directory),
+             with_ring = list_processes(around_.directory + "/rings");
+  std::set<uint64_t> processes(with_directory.begin(), with_directory.end());
+  processes.insert(with_ring.begin(), with_ring.end());
+  for (const uint64_t process : processes) {
+    auto stream = std::make_unique<Stream>(around_, process);
+    const bool stored = Descriptor(stream->ring_path().c_str(), O_RDONLY).private_size() == 0;
+    if (!stored && stream->recover()) {
+      streams_[process] = std::move(stream);
+      continue;
+    }
+    if (!stored) unrecoverable_.push_back(process);
+    finished_.insert(process);
+  }
+}
+
+Stream* Drain::stream_of(uint64_t process) {
+  if (finished_.contains(process)) return nullptr;
+  auto& stream = streams_[process];
+  if (!stream) (stream = std::make_unique<Stream>(around_, process))->start();
+  return stream.get();
+}
+
+void Drain::find_rings() {
+  const uint32_t arrivals = control_->arrivals.load(acquire);  // pairs with open_session
+  if (std::exchange(arrivals_, arrivals) == arrivals && around_.now - scanned_at_ < kRescanNs)
+    return;
+  scanned_at_ = around_.now;
+  for (const uint64_t process : list_processes(around_.directory + "/rings")) {
+    if (Stream* stream = stream_of(process)) stream->find_ring();
+  }
+}
+
+void Drain::find_homeless() {
+  const size_t count =
+      std::min<size_t>(control_->homeless_count.load(relaxed), std::size(control_->homeless));
+  for (const Homeless& place : std::span(control_->homeless, count)) {
+    const uint64_t process = place.process.load(acquire) & kMaxId;  // pairs with claim_homeless
+    if (!process || !place.lost.load(relaxed)) continue;
+    if (Stream* stream = stream_of(process)) stream->set_homeless(place);
+  }
+}
+
+// Returns whether there is more to do at once.
+bool Drain::step() {
+  around_.now = now_ns(CLOCK_MONOTONIC);
+  for (Calibrator& clock : around_.clocks) clock.update(around_.now);
+  std::vector<std::function<void()>> commands;
+  {
+    const std::lock_guard lock(mutex_);
+    commands.swap(commands_);
+    if (std::exchange(around_.sync_ticket, sync_asked_) != sync_asked_) scanned_at_ = 0;
+    calibration_ = around_.clocks[kCpuCounter].timeline().segments;
+  }
+  for (const auto& command : commands) command();
+  if (stopping_) return false;
+  find_rings();
+  find_homeless();
+
+  // Waiting for us is no use while the sinks are not served; they may need the waiter's GIL.
+  const bool served = around_.now - ticked_at_.load(relaxed) < kTickPatienceNs;
+  bool more = false;
+  uint64_t synced = around_.sync_ticket;
+  for (const auto& [process, stream] : streams_) {
+    if (served) control_->heartbeat.store(control_->heartbeat.load(relaxed) + 1, relaxed);
+    more |= stream->advance();
+    synced = std::min(synced, stream->synced());
+  }
+  const std::lock_guard lock(mutex_);
+  if (synced > sync_ready_) sync_ready_ = synced, signal_ready();
+  return more;
+}
+
+void Drain::run() {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);  // They are the host's to handle.
+  pthread_setname_np(pthread_self(), "hrrs-drain");
+  try {
+    while (!stopping_) {
+      const uint32_t rung = control_->doorbell.load(acquire);  // pairs with ring_doorbell
+      if (step() || stopping_) continue;
+      futex_wait(control_->doorbell, rung,
+                 std::clamp(around_.latency_ns, kShortestPollNs, kLongestPollNs));
+    }
+  } catch (...) {
+    // The heartbeat stops, so producers drop and count; a repair can carry on from the journals.
+    const std::lock_guard lock(mutex_);
+    failure_ = std::current_exception();
+    signal_ready();
+  }
+  streams_.clear();
+}
+
+void Drain::post(std::function<void()> command) {
+  if (!is_ours()) return;
+  const std::lock_guard lock(mutex_);
+  if (!control_) return;
+  commands_.push_back(std::move(command));
+  if (commands_.size() == 1) ring_doorbell(*control_);
+}
+
+std::vector<Flush> Drain::take() {
+  if (!is_ours()) return {};
+  const std::lock_guard lock(mutex_);
+  if (outbox_.empty() && failure_) std::rethrow_exception(failure_);
+  eventfd_t count;
+  if (!failure_) eventfd_read(ready_.get(), &count);
+  synced_taken_.store(sync_ready_, relaxed);
+  return std::exchange(outbox_, {});
+}
+
+void Drain::acknowledge(uint64_t process, uint64_t sequence) {
+  post([=, this] {
+    const auto found = streams_.find(process);
+    if (found == streams_.end() || !found->second->acknowledge(sequence)) return;
+    if (forgotten_.erase(process)) {
+      unlink(found->second->ring_path().c_str());
+    } else {
+      finished_.insert(process);
+    }
+    streams_.erase(found);
+  });
+}
+
+void Drain::forget(uint64_t process) {
+  post([=, this] {
+    if (streams_.contains(process)) forgotten_.insert(process);
+    if (finished_.erase(process))
+      unlink((around_.directory + "/rings/" + std::to_string(process)).c_str());
+  });
+}
+
+void Drain::flushed(uint64_t process, uint32_t ticket) {
+  post([=, this] {
+    if (streams_.contains(process)) streams_[process]->flushed(ticket);
+  });
+}
+
+void Drain::annotate(uint64_t process, int64_t tid, std::vector<uint64_t> record) {
+  post([=, this] {
+    if (Stream* stream = stream_of(process)) stream->annotate(tid, record);
+  });
+}
+
+void Drain::finish(uint64_t process) {
+  post([=, this] {
+    find_homeless();
+    if (Stream* stream = stream_of(process)) stream->finish();
+  });
+}
+
+uint64_t Drain::sync() {
+  if (!is_ours()) return 0;
+  const std::lock_guard lock(mutex_);
+  if (control_) ring_doorbell(*control_);
+  return ++sync_asked_;
+}
+
+void Drain::set_latency(double seconds) {
+  post([=, this] { around_.latency_ns = int64_t(std::clamp(seconds, 0.0, 3600.0) * 1e9); });
+}
+
+void Drain::set_paused(bool paused) {
+  if (!is_ours()) return;
+  const std::lock_guard lock(mutex_);
+  if (!control_ || control_->mode.load(relaxed) != (paused ? kRunning : kPaused)) return;
+  const uint32_t toggles = control_->toggles.load(relaxed);
+  control_->toggled_at[toggles % std::size(control_->toggled_at)].store(now_ns(CLOCK_REALTIME),
+                                                                        relaxed);
+  control_->toggles.store(toggles + 1, release);  // pairs with the acquire in was_running_at
+  control_->mode.store(paused ? kPaused : kRunning, relaxed);
+}
+
+void Drain::close_rings() {
+  if (!is_ours()) return;
+  const std::lock_guard lock(mutex_);
+  if (control_) control_->mode.store(kClosed, relaxed);
+}
+
+std::vector<Segment> Drain::calibration() {
+  if (!is_ours()) return {};
+  const std::lock_guard lock(mutex_);
+  return calibration_;
+}
+
+void Drain::stop() {
+  if (!is_ours()) return;
+  post([this] { stopping_ = true; });
+  if (thread_.joinable()) thread_.join();
+  const std::lock_guard lock(mutex_);
+  if (control_) unmap_file(std::exchange(control_, nullptr), sizeof(Control));
+}
+
+}  // namespace hrrs::drain

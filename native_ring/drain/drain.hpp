@@ -1,0 +1,96 @@
+// The collector's native thread: finds rings and advances every stream. It never needs the GIL.
+// hrrstream/_native_drain.pyi describes the methods, which any thread may call.
+#pragma once
+
+#include <mutex>
+#include <thread>
+#include <unordered_set>
+
+#include "drain/stream.hpp"
+
+namespace hrrs::drain {
+
+struct Options {
+  std::string output;
+  uint32_t half_bytes;
+  bool wait_when_full;
+  std::vector<std::string> categories, sources, variables;
+  std::vector<uint32_t> devices;
+};
+
+// Failures to start are thrown as std::system_error or std::invalid_argument.
+class Drain {
+ public:
+  Drain(const std::string& directory, const Options& options);
+  explicit Drain(const std::string& abandoned_directory);
+  ~Drain();
+
+  int fileno() const { return ready_.get(); }
+  std::vector<Flush> take();
+  void tick() { ticked_at_.store(shared::now_ns(CLOCK_MONOTONIC), shared::relaxed); }
+  void acknowledge(uint64_t process, uint64_t sequence);
+  void forget(uint64_t process);
+  void flushed(uint64_t process, uint32_t ticket);
+  void annotate(uint64_t process, int64_t tid, std::vector<uint64_t> record);
+  void finish(uint64_t process);
+  uint64_t sync();
+  uint64_t synced() const { return synced_taken_.load(shared::relaxed); }
+  void set_latency(double seconds);
+  void set_paused(bool paused);
+  void close_rings();
+  std::vector<Segment> calibration();
+  const std::vector<uint64_t>& unrecoverable() const { return unrecoverable_; }
+  void stop();
+
+  // False in a forked child, which has neither the thread nor the mappings.
+  bool is_ours() const { return getpid() == owner_; }
+
+ private:
+  void lock_control(int flags);
+  void start();
+  void post(std::function<void()> command);
+  void signal_ready();
+
+  // On the drain's thread, or before it starts.
+  void run();
+  bool step();
+  void recover_streams();
+  void find_rings();
+  void find_homeless();
+  Stream* stream_of(uint64_t process);
+
+  const pid_t owner_ = getpid();
+  shared::Descriptor ready_;
+  std::atomic<int64_t> ticked_at_;
+  std::atomic<uint64_t> synced_taken_{0};
+  std::vector<uint64_t> unrecoverable_;
+  std::thread thread_;
+
+  std::mutex mutex_;  // for these
+  shared::Control* control_ = nullptr;
+  std::vector<std::function<void()>> commands_;
+  std::vector<Flush> outbox_;
+  std::vector<Segment> calibration_;
+  uint64_t sync_asked_ = 0, sync_ready_ = 0;
+  std::exception_ptr failure_;
+
+  // The thread's own.
+  Surroundings around_;
+  std::map<uint64_t, std::unique_ptr<Stream>> streams_;
+  std::unordered_set<uint64_t> finished_, forgotten_;
+  uint32_t arrivals_ = 0;
+  int64_t scanned_at_ = 0;
+  bool stopping_ = false;
+};
+
+// A record of category `process` for Drain::annotate. The values are MessagePack.
+std::vector<uint64_t> make_annotation(
+    shared::Type type, std::string_view name, int64_t ts, double value,
+    const std::vector<std::pair<std::string, std::string>>& fields);
+
+// Asks a running program to connect to a buffer directory. Throws std::system_error.
+void request_attach(pid_t pid, const std::string& directory);
+
+[[noreturn]] void throw_errno(const std::string& what, int error = errno);
+
+}  // namespace hrrs::drain

@@ -1,0 +1,40 @@
+// Reads the records of shared/record.hpp, trusting none of their bytes.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "drain/entry.hpp"
+#include "shared/record.hpp"
+
+namespace hrrs::drain {
+
+// A process's interned descriptors, from its name log.
+class Names {
+ public:
+  // Takes whole entries from `log`, and returns how many bytes they were.
+  size_t add(std::string_view log);
+  // Empty for an unknown site.
+  std::string_view descriptor(uint32_t site) const {
+    return site < descriptors_.size() ? descriptors_[site] : std::string_view();
+  }
+
+ private:
+  std::vector<std::string> descriptors_;
+};
+
+// One record, taken apart. Texts that are absent have null data.
+struct Record {
+  shared::Header header;
+  uint64_t time, first, second, parent, parent_process;
+  std::string_view track, external, descriptor, thread_name;
+  Words values;  // well-formed, and no more than the descriptor has keys
+};
+
+// False unless `words` is exactly one sound record.
+bool parse(Words words, const Names& names, Record& record);
+
+// Takes a text from the front of `words`; false if it overruns them.
+bool take_text(Words& words, std::string_view& text);
+
+}  // namespace hrrs::drain

@@ -1,0 +1,112 @@
+// One process's serialized stream: ring -> journal -> decoder -> numbered flushes.
+#pragma once
+
+#include "drain/decoder.hpp"
+#include "drain/journal.hpp"
+#include "drain/ring_reader.hpp"
+
+namespace hrrs::drain {
+
+// Described in hrrstream/_native_drain.pyi.
+struct Flush {
+  uint64_t process, sequence;
+  std::shared_ptr<Table> table, open_spans;
+  std::shared_ptr<const Identity> identity;
+  std::map<int64_t, std::string> threads;
+  std::vector<std::pair<std::string, std::string>> notices;
+  std::vector<std::string> blobs;
+  uint64_t events, lost;
+  uint32_t flush_ticket;
+  bool ring_ended, ended_in_order, final;
+  std::optional<int> exit_code;
+};
+
+// What the streams of one drain share.
+struct Surroundings {
+  std::string directory;
+  uint32_t half_bytes;
+  bool retiring;
+  std::function<void(Flush)> deliver;
+  Calibrator clocks[shared::kClocks]{Calibrator(shared::kMonotonic),
+                                     Calibrator(shared::kCpuCounter)};
+  int64_t journal_budget = 16 << 20;
+  int64_t latency_ns = 250'000'000;
+  int64_t now = 0;  // monotonic
+  uint64_t sync_ticket = 0;
+};
+
+class Stream {
+ public:
+  Stream(Surroundings& surroundings, uint64_t process);
+
+  void start();
+  // Carries on from a dead collector's journal; false if what that read cannot be told.
+  bool recover();
+
+  // Looks for the ring, if it has none yet. Returns whether it has one now.
+  bool find_ring();
+  void set_homeless(const shared::Homeless& place);
+  void annotate(int64_t tid, std::vector<uint64_t> record);
+  void finish();
+
+  // Does what can be done without waiting. Returns whether more can be done at once.
+  bool advance();
+
+  // Returns true after the final flush, when the files are gone and the stream is to be dropped.
+  bool acknowledge(uint64_t sequence);
+  void flushed(uint32_t ticket);
+  uint64_t synced() const { return decoder_.finished() ? UINT64_MAX : finishing_ ? 0 : synced_; }
+
+  std::string ring_path() const;
+
+ private:
+  // One pass over every lane, and what was asked before it began. A full journal suspends it.
+  struct Sweep {
+    uint32_t lanes, lane;
+    bool in_second_half;
+    uint32_t flush_ticket;
+    uint64_t sync_ticket, retirements, lost_ends;
+    bool ring_ended, finishing;
+  };
+  // A flush that not every file sink has yet.
+  struct Pending {
+    uint64_t sequence, position;
+    std::string checkpoint;  // may be empty
+    std::vector<std::string> blobs;
+  };
+
+  // These return false if the journal is full.
+  bool append(Entry entry, Words payload = {});
+  bool copy_half(uint32_t lane, const Half& half);
+  bool copy_lanes();
+  bool copy_counters();
+  bool copy_clock();
+  bool copy_annotations();
+
+  void begin_sweep();
+  void end_sweep();
+  void commit_entry();
+  bool has_news() const;
+  void cut(bool must_checkpoint);
+  void remove_files();
+
+  Surroundings& around_;
+  const uint64_t process_;
+  const std::string directory_;
+  Journal journal_;
+  Decoder decoder_;
+  std::unique_ptr<RingReader> ring_;
+  const shared::Homeless* homeless_ = nullptr;
+
+  std::deque<std::pair<int64_t, std::vector<uint64_t>>> annotations_;
+  std::optional<Sweep> sweep_;
+  std::deque<Pending> pending_;
+  Flush next_{};  // what is known for the next flush
+  bool urgent_ = false, finishing_ = false, ring_ended_ = false;
+  int finishing_sweeps_ = 0;
+  uint32_t flush_ticket_ = 0;
+  uint64_t synced_ = 0, bytes_since_cut_ = 0, bytes_since_checkpoint_ = 0, checkpoint_bytes_ = 0;
+  int64_t cut_at_ = 0, listed_at_ = 0, checked_at_ = 0;
+};
+
+}  // namespace hrrs::drain
