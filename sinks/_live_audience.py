@@ -17,7 +17,7 @@ from hrrstream.live._states import Progress, Tracker
 from hrrstream.model._batch import Batch
 from hrrstream.model._filter import Filter
 from hrrstream.sinks._context import SinkContext
-from hrrstream.sinks._live_channels import Channel, Outbox, off_loop, wrap
+from hrrstream.sinks._live_channels import Channel, Entry, Outbox, off_loop, wrap
 from hrrstream.sinks._live_listeners import Listener
 from hrrstream.sinks._live_peer import Peer
 
@@ -53,8 +53,10 @@ class Audience:
         stream = batch.collector, batch.process.process
         before = self._tracker.progress.get(stream)
         lost_more = batch.process.lost > (before.process.lost if before else 0)
+        skipped = max(0, batch.first_seq - self._tracker.positions.get(stream, batch.first_seq))
+        entry = Entry(batch, lost_more, skipped)
         for channel in self._channels.values():
-            channel.put(batch, lost_more)
+            channel.put(entry)
 
     async def dismiss(self) -> None:
         """Gives viewers the rest and the end, for as long as any of them is taking it."""

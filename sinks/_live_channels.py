@@ -34,6 +34,18 @@ class Parcel(msgspec.Struct):
     """None if the batch was dropped before the filter, when `rows` counts them all."""
 
 
+class Entry(msgspec.Struct):
+    batch: Batch
+    tell_anyway: bool
+    """Send it even if no row of it matches."""
+    skipped: int
+    """Rows just before it that never reached this sink."""
+
+    @property
+    def stream(self) -> Stream:
+        return self.batch.collector, self.batch.process.process
+
+
 class Outbox:
     def __init__(self, floor: Positions) -> None:
         self.ended = False
@@ -100,21 +112,20 @@ class Channel:
         self.progress = 0
         self._filter = filter
         self._threads = threads
-        self._batches: deque[tuple[Batch, bool]] = deque()
+        self._batches: deque[Entry] = deque()
         self._dropped: dict[Stream, Parcel] = {}
         self._bytes = 0
         self._ending = False
         self._changed = trio.Event()
 
-    def put(self, batch: Batch, tell_anyway: bool) -> None:
-        """`tell_anyway` sends the batch even if no row of it matches."""
+    def put(self, entry: Entry) -> None:
         while self._bytes > _CHANNEL_BYTES:
-            old, _ = self._pop()
-            stream = old.collector, old.process.process
-            earlier = self._dropped[stream].rows if stream in self._dropped else 0
-            self._dropped[stream] = Parcel(stream, old.next_seq, earlier + len(old), None)
-        self._batches.append((batch, tell_anyway))
-        self._bytes += batch.nbytes + _ITEM_OVERHEAD
+            old = self._pop()
+            rows = old.skipped + len(old.batch)
+            rows += self._dropped[old.stream].rows if old.stream in self._dropped else 0
+            self._dropped[old.stream] = Parcel(old.stream, old.batch.next_seq, rows, None)
+        self._batches.append(entry)
+        self._bytes += entry.batch.nbytes + _ITEM_OVERHEAD
         self._changed.set()
 
     def abandon(self) -> None:
@@ -140,7 +151,10 @@ class Channel:
     async def _forward(self) -> None:
         while self._dropped:
             self._offer(self._dropped.popitem()[1])
-        batch, tell_anyway = self._pop()
+        entry = self._pop()
+        batch, tell_anyway = entry.batch, entry.tell_anyway
+        if entry.skipped:
+            self._offer(Parcel(entry.stream, batch.first_seq, entry.skipped, None))
         if batch.nbytes <= _MOST_INLINE_BYTES:
             parcel = wrap(batch, self._filter, tell_anyway)
             await trio.lowlevel.checkpoint()
@@ -154,8 +168,8 @@ class Channel:
         for outbox in self.outboxes:
             outbox.put(parcel)
 
-    def _pop(self) -> tuple[Batch, bool]:
-        self._bytes -= self._batches[0][0].nbytes + _ITEM_OVERHEAD
+    def _pop(self) -> Entry:
+        self._bytes -= self._batches[0].batch.nbytes + _ITEM_OVERHEAD
         return self._batches.popleft()
 
 
