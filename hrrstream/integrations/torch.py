@@ -26,6 +26,8 @@ _COLLECTIVES = """
     reduce_scatter_tensor scatter scatter_object_list send send_object_list
 """.split()  # noqa: SIM905
 
+_SHOWN_ARGUMENTS = ("src", "dst", "async_op")
+
 _wrapped = False
 _recording = False
 
@@ -145,7 +147,7 @@ def _collective(name: str, original: _Function) -> _Function:
 
 def _collective_fields(arguments: dict[str, Any]) -> dict[str, Any]:
     """Only what is known on the host: reading a tensor's values would wait for the device."""
-    fields = {key: arguments[key] for key in ("src", "dst", "async_op") if key in arguments}
+    fields: dict[str, Any] = {key: arguments[key] for key in _SHOWN_ARGUMENTS if key in arguments}
     try:
         if size := max(map(_bytes_in, arguments.values()), default=0):
             fields["bytes"] = size
