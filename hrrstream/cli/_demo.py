@@ -64,8 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise UsageError(f"give 1 to {_MOST_WORKERS} workers, and at least one step")
     if not hs.enabled():
         say("nothing is collecting; try `hrrstream capture -o run -- hrrstream demo`")
-    # A fresh interpreter for each worker, so that it has a rank in its environment from the start.
-    context = multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("fork")
     barrier, workers = context.Barrier(arguments.workers), []
     with hs.span("job", workers=arguments.workers) as job:
         for rank in range(arguments.workers):

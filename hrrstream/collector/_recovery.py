@@ -17,7 +17,6 @@ from hrrstream.sinks._repair import record_repair
 from hrrstream.sinks._writer import CaptureWriter
 from hrrstream.store._catalog import Catalog
 from hrrstream.store._output import CollectorInfo, read_collectors
-from hrrstream.store._recording import Recording
 from hrrstream.store._repair import trim_tails
 
 if TYPE_CHECKING:
@@ -53,13 +52,14 @@ def repair(output: Path) -> list[str]:
 class _Recovery:
     def __init__(self, output: Path, info: CollectorInfo) -> None:
         self._output, self._info = output, info
-        self._stored: dict[int, Recording] = {
+        stored = {
             recording.process.process: recording
             for recording in Catalog([output], quiet=True).recordings
             if recording.collector == info.id
         }
-        self._rows = {process: x.last_state().process for process, x in self._stored.items()}
-        self._next_seq = {process: x.survey.next_seq for process, x in self._stored.items()}
+        self._states = {process: x.last_state() for process, x in stored.items()}
+        self._rows = {process: state.process for process, state in self._states.items()}
+        self._next_seq = {process: x.survey.next_seq for process, x in stored.items()}
         self._alive: set[int] = set()
         self._recovered = 0
 
@@ -74,35 +74,19 @@ class _Recovery:
         try:
             with CaptureWriter(self._output, sinks, resuming=True) as writer:
                 drain.close_rings()
-                for step in self._steps(drain, buffers):
+                for step in _steps(drain, buffers):
                     self._store(step, writer)
                     drain.acknowledge(step.process, step.sequence)
+            damaged = drain.unrecoverable()
         finally:
             drain.stop()
         notes = [f"recovered {self._recovered:,} rows from {buffers}"]
+        for process in damaged:
+            name = f"pid {self._rows[process].pid}" if process in self._rows else "a process"
+            notes.append(f"the journal of {name} is damaged; rows that it held are lost")
         if self._alive:
             notes.append(f"{len(self._alive)} of the processes still run, no longer collected")
         return notes
-
-    def _steps(self, drain: "Drain", buffers: Path) -> Iterator["Flush"]:
-        unfinished: set[int] = set()
-        finished: set[int] = set()
-        readable = select.poll()
-        readable.register(drain.fileno(), select.POLLIN)
-        while True:
-            ticket = drain.sync()
-            while drain.synced() < ticket:
-                if not readable.poll(_SILENCE_MILLISECONDS):
-                    raise Error(f"{buffers} could not be drained; run repair again")
-                for step in drain.take():
-                    (finished if step.final else unfinished).add(step.process)
-                    yield step
-            unfinished |= {int(name) for name in os.listdir(buffers) if name.isdigit()}
-            if not (unfinished := unfinished - finished):
-                return
-            for process in unfinished:
-                drain.finish(process)
-            finished |= unfinished
 
     def _store(self, step: "Flush", writer: CaptureWriter) -> None:
         row = self._rows.get(step.process)
@@ -119,6 +103,27 @@ class _Recovery:
                 self._alive.add(step.process)
         self._rows[step.process] = row
         batch = to_batch(step, row, self._info.id)
+        if state := self._states.get(step.process):  # A recovered drain numbers its steps afresh.
+            batch = batch.replace(sequence=state.sequence + 1 + step.sequence)
         known = self._next_seq.get(step.process, 0)
         self._recovered += max(0, batch.next_seq - max(known, batch.first_seq))
         writer.write(batch)
+
+
+def _steps(drain: "Drain", buffers: Path) -> Iterator["Flush"]:
+    """Every step up to each process's final one."""
+    readable = select.poll()
+    readable.register(drain.fileno(), select.POLLIN)
+    unfinished: set[int] = set()
+    while True:
+        ticket = drain.sync()
+        while drain.synced() < ticket:
+            if not readable.poll(_SILENCE_MILLISECONDS):
+                raise Error(f"{buffers} could not be drained; run repair again")
+            for step in drain.take():
+                (unfinished.discard if step.final else unfinished.add)(step.process)
+                yield step
+        if not unfinished:
+            return
+        for process in unfinished:
+            drain.finish(process)
