@@ -76,7 +76,9 @@ def with_viztracer(count):
     times = calling(count)
     tracer.stop()
     tracer.parse()
-    assert sum(x["name"].startswith("called ") for x in tracer.data["traceEvents"]) == ROUNDS * count
+    assert (
+        sum(x["name"].startswith("called ") for x in tracer.data["traceEvents"]) == ROUNDS * count
+    )
     tracer.clear()
     tracer.start()
     times |= timed(count // 10, span=(spans, tracer.log_event))

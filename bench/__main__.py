@@ -1,0 +1,48 @@
+"""Runs benchmarks and prints a Markdown table for each. Use a machine that is otherwise idle."""
+
+import argparse
+import importlib
+import pkgutil
+from pathlib import Path
+
+from bench.harness import Result, Unavailable
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def row(result: Result) -> str:
+    against = ratio = target = ""
+    if result.reference is not None:
+        against = f"{result.reference_name}: {number(result.reference)}"
+        ratio = number(result.score)
+    if result.met is not None:
+        bound = f"≥ {result.at_least:.3g}" if result.at_most is None else f"≤ {result.at_most:.3g}"
+        target = f"{bound}: {'met' if result.met else '**missed**'}"
+    cells = [result.what, f"{number(result.value)} {result.unit}", against, ratio, target]
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
+    modules = {name: importlib.import_module(f"bench.{name}") for name in names if name[0] != "_"}
+    topics = [name for name, module in modules.items() if hasattr(module, "run")]
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("topics", nargs="*", metavar="TOPIC", help=", ".join(topics))
+    parser.add_argument("--scale", type=float, default=1.0, help="less work, for a quick look")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.topics) - set(topics):
+        parser.error(f"no such topic: {', '.join(sorted(unknown))}")
+    for topic in arguments.topics or topics:
+        print(f"\n## {topic}\n", flush=True)
+        try:
+            results = modules[topic].run(arguments.scale)
+        except Unavailable as reason:
+            print(f"Skipped: {reason}.")
+            continue
+        print("| what | measured | against | ratio | target |\n|---|---|---|---|---|")
+        print("\n".join(map(row, results)), flush=True)
+
+
+main()

@@ -1,0 +1,80 @@
+"""What every benchmark shares. A benchmark is a module with `run(scale) -> list[Result]`."""
+
+import contextlib
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+HRRSTREAM = [sys.executable, "-m", "hrrstream"]
+PROGRAMS = Path(__file__).parent / "programs"
+
+
+class Unavailable(Exception):
+    """This machine lacks something that the benchmark needs."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """One figure. A target bounds its ratio to `reference`, or the figure itself without one."""
+
+    what: str
+    value: float
+    unit: str
+    reference: float | None = None
+    reference_name: str = ""
+    at_most: float | None = None
+    at_least: float | None = None
+
+    @property
+    def score(self) -> float:
+        return self.value if self.reference is None else self.value / self.reference
+
+    @property
+    def met(self) -> bool | None:
+        if self.at_most is not None:
+            return self.score <= self.at_most
+        return None if self.at_least is None else self.score >= self.at_least
+
+
+def medians(trials: Mapping[str, Callable[[], float]], rounds: int = 5) -> dict[str, float]:
+    """Runs the trials in turn, so that a change in the machine's speed touches all alike."""
+    samples = [{name: trial() for name, trial in trials.items()} for _ in range(rounds)]
+    return {name: statistics.median(sample[name] for sample in samples) for name in trials}
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="hrrstream-bench-") as directory:
+        yield Path(directory)
+
+
+def need_program(name: str) -> str:
+    if path := shutil.which(name):
+        return path
+    raise Unavailable(f"needs {name}")
+
+
+def output_of(command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, env=env)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def compile_program(source: Path, program: Path, *flags: str, link: bool = True) -> Path:
+    """Builds C++ against hrrstream as a user would."""
+    ours = output_of([*HRRSTREAM, "config", "--cflags", *["--libs"] * link]).split()
+    output_of(
+        [need_program("c++"), "-std=c++20", "-O2", "-pthread", source, "-o", program, *ours, *flags]
+    )
+    return program
+
+
+def check_arrived(arrived: int, sent: int) -> None:
+    if arrived != sent:
+        raise RuntimeError(f"{sent} events were sent, but {arrived} arrived")
