@@ -83,5 +83,4 @@ def _prepare_multiprocessing() -> None:
 
 
 _posix.register_at_fork(before=_prepare_multiprocessing)
-if (_process := _sys.modules.get("multiprocessing.process")) and _process.parent_process():
-    _prepare_multiprocessing()
+_prepare_multiprocessing()  # This process may be such a child already.
