@@ -13,7 +13,8 @@ MAX_VALUE = 256 << 20
 
 # Blanks, and the comments that editors allow.
 _BLANK = re.compile(r"(?:[\s\x00\x1a\ufeff]+|//[^\n]*\n|/\*.*?\*/)*", re.DOTALL)
-_C_NUMBER = re.compile(r"-?(?:inf|nan)\b")
+_STRING_OR_C_NUMBER = re.compile(r'"(?:[^"\\]++|\\.)*+(")?|-?\b(?:inf|nan)\b', re.DOTALL)
+_ESCAPE = re.compile(r'\\(["\\/bfnrt]|u[0-9a-fA-F]{4})?')
 _FROM_C = {"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN", "-nan": "NaN"}
 # A token that the end of the buffer has split is shorter than this, unless it is a string.
 _MARGIN = 64
@@ -135,15 +136,20 @@ class JsonStream:
                 return
             if unfinished or not re.search(r"[,\]}]", rest):
                 raise CutShort
-        # Kineto prints C's spelling of a bandwidth divided by zero, and paths unescaped.
-        if fault.msg == "Expecting value" and (number := _C_NUMBER.match(rest)):
-            self._splice(fault.pos, number.end(), _FROM_C[number[0]])
-        elif fault.msg.startswith("Invalid \\"):
-            self._splice(self._buffer.rindex("\\", 0, fault.pos + 1), 0, "\\")
-        else:
+        text = self._buffer[self._at :]
+        mended = _STRING_OR_C_NUMBER.sub(_mend, text)
+        if mended != text:
+            self._buffer = self._buffer[: self._at] + mended
+        elif not (fault.msg.startswith("Invalid \\") and self._fill()):
             self._at = fault.pos
             cause = fault.msg.removesuffix(" at").lower()
             raise self.error(f"not valid JSON: {cause} before {rest[:20]!r}")
 
-    def _splice(self, at: int, length: int, text: str) -> None:
-        self._buffer = self._buffer[:at] + text + self._buffer[at + length :]
+
+def _mend(match: re.Match[str]) -> str:
+    """Kineto prints C's spelling of a bandwidth divided by zero, and paths unescaped."""
+    if match[0] in _FROM_C:
+        return _FROM_C[match[0]]
+    if match[1] and "\\" in match[0]:
+        return _ESCAPE.sub(lambda escape: escape[0] if escape[1] else "\\\\", match[0])
+    return match[0]

@@ -179,7 +179,8 @@ class _Reader:
             records.counter(name, row.pop("counter_value"), start, tid, row)
             return f"counter {name}"
         if self._kind == "kernels":
-            records.kernel(row.pop("kernel_name", ""), start, end, tid, row)
+            name = row.pop("kernel_name", None) or f"kernel {row.get('kernel_id', 'unnamed')}"
+            records.kernel(name, start, end, tid, row)
         elif self._kind == "copies":
             records.copy(row.pop("direction", ""), start, end, tid, row)
         else:

@@ -1,5 +1,7 @@
 """rocprofv3's `results.json`."""
 
+import re
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -18,8 +20,16 @@ _RENAMED = {
 }
 _REGISTERS = {"arch_vgpr_count": "vgpr_count", "accum_vgpr_count": "accum_vgpr_count"}
 _REGISTERS["sgpr_count"] = "sgpr_count"
-_TIMES = ("start_timestamp", "end_timestamp", "timestamp")
-_MISSHAPEN = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
+_DIGITS = re.compile(r"0|-?[1-9][0-9]{0,19}")
+_MISSHAPEN = (
+    KeyError,
+    IndexError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
 
 
 def read_rocprof_json(stream: JsonStream, stage: Stage) -> None:
@@ -59,32 +69,35 @@ class _Entry:
         for key in map(str.lower, stream.keys()):
             if key in ("buffer_records", "callback_records"):
                 for table in stream.keys():  # noqa: SIM118
-                    for number, record in enumerate(stream.values(), 1):
-                        self._check_times(record, table, number)
+                    for number, record in enumerate(self._values(table), 1):
                         self._shelf.put(table.lower(), number, [number, record])
             elif key == "strings":
                 self._read_strings()
             elif key == "kernel_symbols":
-                for index, symbol in enumerate(stream.values()):
-                    name = symbol.get("formatted_kernel_name") or symbol.get("kernel_name", "")
+                for index, symbol in enumerate(self._values(key)):
+                    name = symbol.get("formatted_kernel_name") or symbol.get("kernel_name")
                     sizes = {new: symbol[old] for old, new in _REGISTERS.items() if old in symbol}
-                    self._kernels[symbol.get("kernel_id", index)] = (str(name), sizes)
+                    if name:
+                        self._kernels[symbol.get("kernel_id", index)] = (str(name), sizes)
             elif key == "host_functions":
                 for _ in stream.values():
                     continue
             else:
-                self._kept[key] = stream.value()
+                self._kept[key] = _as_written(stream.value())
                 self._learn(key, self._kept[key])
 
     def _read_strings(self) -> None:
-        for table in self._stream.keys():  # noqa: SIM118
+        for table in map(str.lower, self._stream.keys()):
             if table != "marker_api":
-                self._strings[table] = self._stream.value()
+                self._strings[table] = _as_written(self._stream.value())
                 continue
             # There is one for every marker, so they may not fit in memory.
             self._stage.database.executemany(
                 "insert or replace into messages values (?, ?)",
-                ((int(item["key"]), storable(item["value"])) for item in self._stream.values()),
+                (
+                    (in_range(item["key"]), storable(str(item["value"])))
+                    for item in self._values(table)
+                ),
             )
 
     def _learn(self, key: str, value: Any) -> None:
@@ -101,17 +114,15 @@ class _Entry:
         elif key == "counters":
             self._counters = {_plain(counter["id"]): str(counter["name"]) for counter in value}
 
-    def _check_times(self, record: Fields, table: str, number: int) -> None:
-        for holder in (record, record.get("record", {}), record.get("dispatch_data", {})):
-            for key in _TIMES:
-                if isinstance(holder.get(key), Decimal | str):
-                    try:
-                        holder[key] = parse_integer(str(holder[key]))
-                    except LostDigits:
-                        raise self._stream.error(
-                            f"record {number} of {table} has {key} {holder[key]}, which lost "
-                            "digits when the file was saved again; import the original file"
-                        ) from None
+    def _values(self, table: str) -> Iterator[Any]:
+        for number, value in enumerate(self._stream.values(), 1):
+            try:
+                yield _as_written(value)
+            except LostDigits as fault:
+                raise self._stream.error(
+                    f"record {number} of {table} has {fault}, which lost digits when the file "
+                    "was saved again; import the original file"
+                ) from None
 
     def stage_records(self) -> None:
         unreadable, first = 0, ""
@@ -155,7 +166,7 @@ class _Entry:
             if comment := self._string("pc_sample_comments", index):
                 args["instruction_comment"] = comment
             instruction = self._string("pc_sample_instructions", index) or ""
-            records.sample(instruction, in_range(args.pop("timestamp")), args)
+            records.sample(str(instruction), in_range(args.pop("timestamp")), args)
             return
         if "start_timestamp" in args:
             start, end = in_range(args.pop("start_timestamp")), in_range(args.pop("end_timestamp"))
@@ -172,7 +183,8 @@ class _Entry:
         else:
             if table == "marker_api":
                 query = "select message from messages where correlation = ?"
-                found = self._stage.database.execute(query, (args.get("correlation"),)).fetchone()
+                number = in_range(args.get("correlation", 0))
+                found = self._stage.database.execute(query, (number,)).fetchone()
                 name = str(found[0]) if found else name
             records.call(domain, name, start, end, tid, args)
 
@@ -204,6 +216,30 @@ class _Entry:
         known = isinstance(operation, int) and 0 <= operation < len(names["operations"])
         name = names["operations"][operation] if known else f"{names['kind']} {operation}"
         return str(names["kind"]), str(name)
+
+
+def _as_written(value: Any, key: str = "") -> Any:
+    """Undoes what saving again does to JSON: other letter case, 12.0 and "12" for 12."""
+    kind = type(value)
+    if kind is dict:
+        return {
+            name.lower(): item if type(item) is int else _as_written(item, name)
+            for name, item in value.items()
+        }
+    if kind is list:
+        return [_as_written(item) for item in value]
+    if kind in (str, Decimal) and key.lower().endswith("timestamp"):
+        try:
+            return parse_integer(str(value))
+        except LostDigits:
+            raise LostDigits(f"{key} {value}") from None
+        except ValueError:
+            return value
+    if kind is str and _DIGITS.fullmatch(value):
+        return int(value)
+    if kind is Decimal and value.adjusted() < 20 and value == value.to_integral_value():
+        return int(value)
+    return value
 
 
 def _plain(value: Any) -> Any:

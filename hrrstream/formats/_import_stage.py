@@ -214,11 +214,12 @@ class Shelf:
 
     def __init__(self, stage: Stage, name: str) -> None:
         self._database = stage.database
+        self._stage = stage
         self._name = name
         self._database.execute(f"drop table if exists {name}")
         self._database.execute(f"create table {name} (grouping, rank, value)")
 
-    def put(self, group: str, rank: int, value: object) -> None:
+    def put(self, group: Key, rank: int, value: object) -> None:
         self._database.execute(
             f"insert into {self._name} values (?, ?, ?)", (group, rank, pack(value))
         )
@@ -227,6 +228,13 @@ class Shelf:
         query = f"select grouping, value from {self._name} order by grouping, rank, rowid"
         for group, value in self._database.execute(query):
             yield group, msgspec.msgpack.decode(value)
+
+    def uncorrelated(self, after: int) -> Iterator[Any]:
+        """The values whose group is no key or cause of any event staged after that number."""
+        query = f"""select value from {self._name} where grouping not in (
+            select coalesce(key, cause) as id from events where n > ? and id is not null)"""
+        for (value,) in self._stage.database.execute(query, (after,)):
+            yield msgspec.msgpack.decode(value)
 
 
 def in_range(value: Any) -> int:

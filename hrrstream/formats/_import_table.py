@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import NamedTuple
@@ -123,7 +124,7 @@ class Table:
             raise self.error(f"{column} is {found}; mend or delete the row") from None
 
     def real(self, cell: str, column: str) -> float:
-        text = _SPACING.sub("", cell)
+        text = _SPACING.sub("", unicodedata.normalize("NFKC", cell))
         if "," in text:
             if "." in text:
                 decimal_comma = text.rindex(",") > text.rindex(".")

@@ -147,9 +147,11 @@ def test_flows_become_links(tmp_path):
     assert len(result.records) == 7
 
 
-def test_a_flow_gives_a_kernel_its_launch(tmp_path):
-    events = [event("X", "launch", 0, 2), event("s", "go", 1, id=1)]
-    events += [event("X", "k", 5, 2, tid=9, cat="kernel"), event("f", "go", 5, tid=9, id=1, bp="e")]
+@pytest.mark.parametrize("category", ["ac2g", "any"])
+def test_a_flow_gives_a_kernel_its_launch(tmp_path, category):
+    events = [event("X", "launch", 0, 2), event("X", "k", 5, 2, tid=9, cat="kernel")]
+    events.append(event("s", "go", 1, id=1, cat=category))
+    events.append(event("f", "go", 5, tid=9, id=1, bp="e", cat=category))
     result = load(tmp_path, events)
     assert result.parent(result.named("k")).name == "launch"
     assert len(result.records) == 2

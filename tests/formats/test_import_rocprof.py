@@ -3,6 +3,7 @@ import gzip
 import io
 import itertools
 import json
+import re
 
 import pytest
 from importing import load, write
@@ -227,6 +228,20 @@ def test_json_gives_what_csv_does(tmp_path, sort_keys):
     check_run(result)
     assert (result.processes[0].host, result.processes[0].command) == ("node1", ["./app"])
     assert result.of("memcpy")[0].args["bytes"] == 8
+
+
+@pytest.mark.parametrize(
+    ("pattern", "change"),
+    [
+        (r"(?<=: )\d+(?=[,}])", lambda number: f'"{number[0]}"'),
+        (r"(?<=: )\d+(?=[,}])", lambda number: f"{number[0]}.0"),
+        (r'"[\w-]+":', lambda key: key[0].upper()),
+    ],
+    ids=["numbers as text", "points", "case"],
+)
+def test_json_saved_again(tmp_path, pattern, change):
+    text = json.dumps(results_json())
+    assert load(tmp_path, re.sub(pattern, change, text)).records == load(tmp_path, text).records
 
 
 def test_json_faults(tmp_path):
