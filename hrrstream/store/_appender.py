@@ -3,13 +3,13 @@
 import contextlib
 import os
 import time
-import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from hrrstream.model._batch import Batch
 from hrrstream.store._directory import Directory, temporary_name, write_at
 from hrrstream.store._events_file import extent_of
+from hrrstream.store._checksum import crc32
 from hrrstream.store._index import Extent, Trailer, pack_entry, pack_trailer
 from hrrstream.store._layout import ARCHIVE, events_file, index_file
 
@@ -63,7 +63,7 @@ class Appender:
                 created.append(name)
             if header:
                 write_at(self._descriptors[0], header, 0)
-                entry = Extent(0, len(header), checksum=zlib.crc32(header), is_header=True)
+                entry = Extent(0, len(header), checksum=crc32(header), is_header=True)
                 self._append_index(pack_entry(entry))
                 directory.check(self.names[0])
                 directory.rename(temporary, self.names[0])

@@ -1,6 +1,5 @@
 """Finding and loading the intact batches of one events file."""
 
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from hrrstream.model._batch import Batch
 from hrrstream.model._errors import Error
 from hrrstream.model._frame import HEADER_SIZE, MAGIC, DamagedFrame, NewerFormat, read_header
 from hrrstream.store import _bodies
+from hrrstream.store._checksum import crc32
 from hrrstream.store._index import (
     ENTRY_MAGIC,
     ENTRY_SIZE,
@@ -216,19 +216,19 @@ class IndexedFile(EventsFile):
 
     def _checked(self, extent: Extent) -> bytes:
         data = self.data.read(extent.offset, extent.size)
-        if len(data) != extent.size or zlib.crc32(data) != extent.checksum:
+        if len(data) != extent.size or crc32(data) != extent.checksum:
             raise DamagedFrame("its checksum is wrong")
         return data
 
     def _intact(self, extent: Extent) -> bool:
-        return zlib.crc32(self.data.read(extent.offset, extent.size)) == extent.checksum
+        return crc32(self.data.read(extent.offset, extent.size)) == extent.checksum
 
     def _header_bytes(self) -> bytes:
         if self.suffix != ARROW:
             return b""
         if self.header:
             data = self.data.read(0, self.header.size)
-            if zlib.crc32(data) == self.header.checksum:
+            if crc32(data) == self.header.checksum:
                 return data
         return _bodies.arrow_header()
 
@@ -243,7 +243,7 @@ class IndexedFile(EventsFile):
         for offset, size in _bodies.split(self.suffix, self.data, start, stop):
             data = self.data.read(offset, size)
             if self.suffix == ARROW and offset == 0:
-                self.header = Extent(0, size, checksum=zlib.crc32(data), is_header=True)
+                self.header = Extent(0, size, checksum=crc32(data), is_header=True)
                 continue
             try:
                 batch = _bodies.decode(self.suffix, self._header_bytes(), data, self.like)
@@ -262,7 +262,7 @@ def extent_of(
         *(batch.start_ts or 0, batch.end_ts or 0),
         final=batch.final,
         unended=len(batch.unfinished()) > 0,
-        checksum=zlib.crc32(data),
+        checksum=crc32(data),
         sequence=batch.sequence,
         state_size=state_size,
     )

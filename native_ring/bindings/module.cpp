@@ -5,4 +5,5 @@ NB_MODULE(_native, module) {
   hrrs::bind_columns(module);
   hrrs::bind_drain(module);
   hrrs::bind_analysis(module);
+  hrrs::bind_checksum(module);
 }

@@ -1,0 +1,213 @@
+"""Cut and flipped files give every intact batch and a warning, and never a wrong row."""
+
+import json
+import random
+import struct
+import zlib
+
+import polars
+import pyarrow
+import pytest
+from helpers import cli
+from stored import KINDS, SUFFIX, read, rows_of, store, stream
+
+from hrrstream.model._errors import CaptureWarning, Error
+from hrrstream.model._frame import HEADER_SIZE
+from hrrstream.store._capture import Capture
+from hrrstream.store._checksum import crc32
+from hrrstream.store._events_file import ignore
+from hrrstream.store._index import ENTRY_SIZE
+from hrrstream.store._ranges import Ranges
+from hrrstream.store._repair import trim_tails
+from hrrstream.store._stored_directory import open_directory
+
+BATCHES = stream(3, 4, 2)
+ROWS = rows_of(BATCHES)
+
+
+def events(tmp_path, kinds, suffix=None):
+    """Stores the batches. Returns one file, its bytes, and where its batches lie."""
+    store(tmp_path, BATCHES, kinds)
+    directory = tmp_path / "example/pid-1001"
+    file = next(f for f in open_directory(directory).files if f.suffix == SUFFIX[kinds[0]])
+    path = directory / f"events-0.{suffix or file.suffix}"
+    spans = [range(e.offset, e.offset + e.size) for e in file.scan(ignore)]
+    return path, path.read_bytes(), spans
+
+
+def offsets(data, spans=()):
+    """Every one of a small file; of a larger one a sample, and those around each batch's edges."""
+    edges = {edge + step for s in spans for edge in (s.start, s.stop) for step in (-1, 0, 1, 8)}
+    sample = range(0, len(data), 1 if len(data) < 1000 else len(data) // 150 | 1)
+    return sorted(at for at in {*sample, *edges, len(data) - 1} if 0 <= at < len(data))
+
+
+def flipped(data, at):
+    return data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :]
+
+
+def overwrite(path, data):
+    # Truncating to nothing first would make ext4 wait for the disk every time.
+    with path.open("r+b") as file:
+        file.write(data)
+        file.truncate()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_file_cut_anywhere(tmp_path, kind):
+    path, data, spans = events(tmp_path, [kind])
+    for size in offsets(data, spans):
+        overwrite(path, data[:size])
+        records, warned = read(tmp_path)
+        assert records == rows_of(b for b, s in zip(BATCHES, spans, strict=True) if s.stop <= size)
+        assert any(path.name in text for text in warned), size
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_bit_flipped_anywhere(tmp_path, kind):
+    path, data, spans = events(tmp_path, [kind])
+    for at in offsets(data, spans):
+        overwrite(path, flipped(data, at))
+        records, warned = read(tmp_path)
+        intact = rows_of(b for b, s in zip(BATCHES, spans, strict=True) if at not in s)
+        # zstd has a few bits that mean nothing, and we never read Arrow's end marker.
+        assert records in (intact, ROWS), at
+        assert records == ROWS or any(path.name in text for text in warned), at
+
+
+@pytest.mark.parametrize(("kind", "suffix"), [("arrow", "idx"), ("jsonl", "jsonl.idx")])
+def test_a_damaged_index_costs_no_rows(tmp_path, kind, suffix):
+    path, data, _ = events(tmp_path, [kind], suffix)
+    for at in range(0, len(data), 7):
+        overwrite(path, flipped(data, at))
+        assert read(tmp_path)[0] == ROWS, at
+        overwrite(path, data[:at])
+        records, warned = read(tmp_path)
+        assert (records, bool(warned)) == (ROWS, True), at
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_events_file_decodes_alone(tmp_path, kind):
+    path, data, _ = events(tmp_path, [kind])
+    (tmp_path / "alone").mkdir()
+    (tmp_path / "alone" / path.name).write_bytes(data)
+    records, warned = read(tmp_path / "alone")
+    assert records == ROWS
+    assert "manifest.json is missing" in warned[0]
+
+
+def test_the_other_kind_of_file_fills_in(tmp_path):
+    path, data, spans = events(tmp_path, ["archive", "arrow"])
+    path.write_bytes(flipped(data, spans[1].stop - 6))
+    records, warned = read(tmp_path)
+    assert records == ROWS
+    assert "damaged batch of 4 rows" in warned[0]
+    assert "damaged" in cli("info", tmp_path, "--verify", status=1).stderr
+
+
+def test_rows_that_were_cut_off_count_as_lost(tmp_path):
+    path, data, spans = events(tmp_path, ["archive"])
+    path.write_bytes(data[: spans[1].stop])
+    with pytest.warns(CaptureWarning, match="no trailer"):
+        (process,) = Capture(tmp_path).processes
+    assert (process.events, process.lost, process.complete) == (7, 2, False)
+
+
+def test_a_batch_taken_out_of_the_middle_is_noticed(tmp_path):
+    path, data, spans = events(tmp_path, ["archive"])
+    path.write_bytes(data[: spans[1].start] + data[spans[1].stop :])
+    assert "holds 5 rows, but its trailer counts 9" in read(tmp_path)[1][0]
+
+
+def resigned(data, size, at, patch):
+    """`data` with a change in its first `size` bytes, whose checksum is made to fit."""
+    fields = data[:at] + patch + data[at + len(patch) : size - 4]
+    return fields + struct.pack("<I", zlib.crc32(fields)) + data[size:]
+
+
+def test_a_declared_size_is_not_believed(tmp_path):
+    path, data, _ = events(tmp_path, ["arrow"], "idx")
+    path.write_bytes(resigned(data, ENTRY_SIZE, 16, struct.pack("<Q", 2**62)))
+    assert "cut short" in read(tmp_path)[1][0]
+
+
+@pytest.mark.parametrize("name", ["events-0.hrrz", "events-0.idx", "manifest.json"])
+def test_a_newer_major_version_is_refused_and_left_alone(tmp_path, name):
+    store(tmp_path, BATCHES, ["archive", "arrow"])
+    path = tmp_path / "example/pid-1001" / name
+    data = path.read_bytes()
+    if name == "manifest.json":
+        data = json.dumps(json.loads(data) | {"version": 2}).encode()
+    else:
+        size, at = (HEADER_SIZE, 12) if name.endswith("hrrz") else (ENTRY_SIZE, 4)
+        data = resigned(data, size, at, b"\2")
+    path.write_bytes(data)
+    for use in (read, trim_tails):
+        with pytest.raises(Error, match=rf"{name}.*version 2.*version 1"):
+            use(tmp_path)
+    assert path.read_bytes() == data
+
+
+def test_unknown_fields_and_files_are_skipped(tmp_path):
+    store(tmp_path, BATCHES)
+    manifest = tmp_path / "example/pid-1001/manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"new": 1}), "utf-8-sig")
+    (manifest.parent / "events-0.parquet").write_text("later")
+    (tmp_path / "example/.DS_Store").touch()
+    assert read(tmp_path) == (ROWS, [])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_trimming_lets_ordinary_readers_in(tmp_path, kind):
+    path, data, spans = events(tmp_path, [kind])
+    path.write_bytes(data[: spans[2].stop - 5])
+    assert "trimmed a torn tail" in trim_tails(tmp_path)[0]
+    assert trim_tails(tmp_path) == []
+    assert path.read_bytes() == data[: spans[1].stop]
+    if kind == "arrow":
+        assert pyarrow.ipc.open_stream(path).read_all().num_rows == 7
+        assert polars.read_ipc_stream(path).height == 7
+
+
+@pytest.mark.parametrize(("kind", "suffix"), [("arrow", "idx"), ("jsonl", "jsonl.idx")])
+def test_trimming_rebuilds_a_lost_index(tmp_path, kind, suffix):
+    events(tmp_path, [kind], suffix)[0].unlink()
+    trim_tails(tmp_path)
+    store(tmp_path, BATCHES, [kind], resuming=True)
+    assert read(tmp_path) == (ROWS, [])
+
+
+def test_trimming_after_a_power_cut_that_left_zeros(tmp_path):
+    batches = stream(*[1] * 1100, ended=False)
+    store(tmp_path, batches, ["jsonl"])
+    path, index = (tmp_path / "example/pid-1001" / f"events-0.jsonl{x}" for x in ("", ".idx"))
+    kept = batches[0].jsonl()
+    path.write_bytes(kept.ljust(path.stat().st_size, b"\0"))
+    index.write_bytes(index.read_bytes()[:-1])
+    trim_tails(tmp_path)
+    assert path.read_bytes() == kept
+
+
+def test_the_quick_checksum_is_zlibs():
+    data = random.Random(1).randbytes(70_000)
+    for start, size in [(0, 0), (1, 100), *((n % 17, 16_384 + n) for n in range(130)), (0, 70_000)]:
+        part = memoryview(data)[start : start + size]
+        assert crc32(part) == zlib.crc32(part)
+
+
+def test_ranges_agree_with_a_set():
+    draw = random.Random(2)
+    for _ in range(200):
+        ranges, model = Ranges(), set()
+        for _ in range(8):
+            start = draw.randrange(30)
+            stop = start + draw.randrange(1, 7)
+            gaps = [n for gap in ranges.gaps(start, stop) for n in range(*gap)]
+            assert gaps == sorted(set(range(start, stop)) - model)
+            ranges.add(start, stop)
+            model.update(range(start, stop))
+            assert (ranges.count(), ranges.start, ranges.stop - 1) == (
+                len(model),
+                min(model),
+                max(model),
+            )
