@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
-from hrrstream.analysis._caveats import caveats
+from hrrstream.analysis._caveats import losses, missing_ranks
 from hrrstream.model._errors import Error
 from hrrstream.model._filter import Filter
 from hrrstream.model._frame import DamagedFrame
@@ -17,7 +17,7 @@ from hrrstream.model._text import format_duration, format_size, printable
 from hrrstream.store._blobs import digests_in, read_blob
 from hrrstream.store._capture import Capture
 from hrrstream.store._events_file import size_on_disk
-from hrrstream.store._losses import sink_losses
+from hrrstream.store._losses import sink_losses, unattributed_losses
 from hrrstream.store._manifest import read_index
 from hrrstream.store._rotated import read_rotated
 
@@ -90,7 +90,9 @@ def process_rows(capture: Capture, processes: list[Process], limit: int | None) 
 
 def notes(capture: Capture) -> list[str]:
     """All that makes the capture less than the whole run."""
-    return [*caveats(capture.processes), *_sink_notes(capture), *_history(capture)]
+    processes = capture.processes
+    lost = losses(processes, unattributed_losses(capture._catalog))
+    return [*lost, *missing_ranks(processes), *_sink_notes(capture), *_history(capture)]
 
 
 def _sink_notes(capture: Capture) -> Iterator[str]:

@@ -127,7 +127,9 @@ class FileWriter:
 
     def _store(self, stream: Stream, batch: Batch) -> None:
         rows, rotation = len(batch), self._rotation
-        data = memoryview(self._encode(batch) if rows or not self._format.indexed else b"").cast("B")
+        data = memoryview(self._encode(batch) if rows or not self._format.indexed else b"").cast(
+            "B"
+        )
         if rotation and rows > 1 and len(data) > rotation.largest_batch():
             step = max(rows // math.ceil(len(data) / rotation.largest_batch()), min(rows - 1, 16))
             if step < rows and self._worth_splitting(batch, data):

@@ -52,7 +52,11 @@ def test_arrow_readers_never_see_half_a_batch(tmp_path, monkeypatch):
 
     def haltingly(descriptor, data, offset):
         for start in (0, len(data) // 2) if len(data) > 8 else (0,):
-            os.pwrite(descriptor, data[start : None if start or len(data) <= 8 else len(data) // 2], offset + start)
+            os.pwrite(
+                descriptor,
+                data[start : None if start or len(data) <= 8 else len(data) // 2],
+                offset + start,
+            )
             seen.append(arrow_row_counts(path))
 
     with Sinks(tmp_path, ["arrow"]) as sinks:
@@ -203,7 +207,9 @@ def test_a_full_disk_keeps_a_reserve_and_counts_the_loss(tmp_path):
     unshare = [need_program("unshare"), "--map-root-user", "--mount"]
     if subprocess.run([*unshare, "true"]).returncode:
         missing("user namespaces")
-    printed = subprocess.check_output([*unshare, *python_program(tmp_path, source)], env=ENVIRONMENT)
+    printed = subprocess.check_output(
+        [*unshare, *python_program(tmp_path, source)], env=ENVIRONMENT
+    )
     archive_lost, arrow_lost = map(int, printed.split())
     records, warned = read(tmp_path / "run")
     assert (records[-1].seq, warned) == (19_999, [])

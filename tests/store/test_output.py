@@ -137,7 +137,9 @@ def test_what_is_planted_meanwhile_is_refused(tmp_path, how, name):
     assert any(how in text for text in sinks.warnings)
 
 
-@pytest.mark.parametrize("host", ["..", "../up", "/abs", "", ".", "a\0b", "x" * 999, "pid-1", "é\n"])
+@pytest.mark.parametrize(
+    "host", ["..", "../up", "/abs", "", ".", "a\0b", "x" * 999, "pid-1", "é\n"]
+)
 def test_a_hostile_host_name_stays_inside(tmp_path, host):
     store(tmp_path / "out", stream(2, host=host))
     assert [path.name for path in tmp_path.iterdir()] == ["out"]

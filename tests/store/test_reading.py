@@ -140,7 +140,9 @@ def test_info(tmp_path):
     killed = stream(3, process=3, signal=9, exit_code=None, complete=False, lost=2, world_size=4)
     store(tmp_path, stream(5, 5, command=["\x1b[2Jpython"], world_size=4) + killed)
     lost = {"archive": {"stalled": 40}, "nats": {"overflow": 7}}
-    record = CollectorInfo(id="contract", host="example", pid=1, ended_ts=1, sinks=[*lost], lost=lost)
+    record = CollectorInfo(
+        id="contract", host="example", pid=1, ended_ts=1, sinks=[*lost], lost=lost
+    )
     write_collector(tmp_path, record)
     text = cli("info", tmp_path).stdout
     for part in ("13 stored, 42 lost", "SIGKILL", "\\x1b[2J", "ranks 0, 2 of 4", "(overflow: 7)"):
