@@ -18,7 +18,7 @@ from hrrstream.live._states import ProcessState
 from hrrstream.model._text import printable
 
 # Shared among the processes drawn, so that the page's size does not grow with the capture's.
-_BLOCKS, _FEWEST_BLOCKS = 400_000, 300
+_BLOCKS, _FEWEST_BLOCKS = 300_000, 300
 _COUNTER_POINTS, _MOST_POINTS, _FEWEST_POINTS = 24_000, 3000, 100
 _MOST_PROCESSES = 1024
 _SCRIPTS = ("view.js", "timeline.js", "counters.js", "start.js")

@@ -14,7 +14,7 @@ from hrrstream.live._states import ProcessState
 from hrrstream.model._structs import Record
 from hrrstream.model._text import format_duration, printable
 
-_TOP_ROWS = 25
+_TOP_ROWS = 20
 _MOST_LISTED = 200
 _DEEPEST_SHOWN = 8
 _LONGEST_NAME = 1000

@@ -12,7 +12,7 @@
 namespace hrrs {
 
 // A traced span arrives after its children, and an imported one often before them. So children's
-// intervals wait for their parent, and a parent stays for two million further ids (and for as
+// intervals wait for their parent, and a parent stays for a million further spans or so (and for as
 // long as arrivals still fall inside it) before what was covered is added to its account.
 class ChildTime {
  public:

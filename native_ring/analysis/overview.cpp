@@ -15,7 +15,7 @@ namespace hrrs {
 namespace {
 
 constexpr size_t kMostTimelines = 32, kMostRows = 48, kMostCounters = 48, kMostNames = 1 << 16;
-constexpr size_t kLongestText = 300;
+constexpr size_t kLongestText = 300, kArgsBytesPerBlock = 30;
 
 // What a block stands for. The report's script has the same numbers.
 enum Look : uint8_t { kSpan, kOpen, kMark, kLoss };
@@ -205,7 +205,26 @@ class OverviewWriter final : public TraceWriter {
     out_ += '}';
   }
 
+  // Fields can outweigh all the rest. The longest spans keep theirs.
+  void limit_args() {
+    std::vector<Block*> described;
+    for (auto& [timeline, strip] : strips_) {
+      for (auto& [key, row] : strip.rows) {
+        for (Block& block : row) {
+          if (!block.args.empty()) described.push_back(&block);
+        }
+      }
+    }
+    std::stable_sort(described.begin(), described.end(),
+                     [](const Block* a, const Block* b) { return a->busy > b->busy; });
+    size_t bytes = 0;
+    for (Block* block : described) {
+      if ((bytes += block->args.size()) > budget_ * kArgsBytesPerBlock) block->args = "{…}";
+    }
+  }
+
   void end_process() override {
+    limit_args();
     integer(R"({"process":)", process_.process);
     integer(R"(,"resolution":)", shift_ ? int64_t{1} << std::min(shift_, 62) : 0);
     integer(R"(,"counters_hidden":)", counters_hidden_);

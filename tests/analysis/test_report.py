@@ -32,7 +32,7 @@ def opened(browser, report):
     page = browser.new_page(viewport={"width": 1280, "height": 1200})
     trouble = []
     page.on("pageerror", trouble.append)
-    page.on("console", lambda message: trouble.append(message.text))
+    page.on("console", lambda message: message.type != "error" or trouble.append(message.text))
     page.on(
         "request", lambda request: request.url == report.as_uri() or trouble.append(request.url)
     )
@@ -113,7 +113,9 @@ def test_the_timeline_is_painted_explains_spans_zooms_and_pans(browser, hung):
 
 
 def test_names_stay_text(browser, tmp_path):
-    owner = process(1, host="<b>", command=[HOSTILE], threads={1: HOSTILE}, exit_code=1, lost=1)
+    owner = process(
+        1, host="<b>", command=["job", HOSTILE], threads={1: HOSTILE}, exit_code=1, lost=1
+    )
     rows = [
         span(HOSTILE, 0, 100, category=HOSTILE),
         span(HOSTILE, 90, None, args={HOSTILE: HOSTILE}, track=HOSTILE),

@@ -50,13 +50,15 @@ function startTimeline(processes) {
   const lineIndexAt = (y) => firstIndex(lines.length, (i) => lines[i].top > y) - 1;
 
   function paintRow(pen, { process, row }, y, inks) {
-    let painted = -1; // A pixel is painted once, however many blocks lie in it.
+    // A pixel is painted once, however many blocks lie in it, and once more for a name that is sought.
+    let painted = -1, paintedFound = -1;
     for (let at = firstEndingAfter(row, view.start); row[at + START] <= view.end; at += FIELDS) {
-      const left = Math.max(view.x(row[at + START]), GUTTER);
-      const right = Math.min(view.x(endOf(row, at)), GUTTER + view.width);
-      const name = process.names[row[at + NAME]][1], look = row[at + LOOK];
+      const left = Math.max(Math.floor(view.x(row[at + START])), GUTTER);
+      const right = Math.min(Math.floor(view.x(endOf(row, at))), GUTTER + view.width);
       const found = process.found?.[row[at + NAME]];
-      if (right < painted && !found) continue;
+      if (right < painted && (!found || left === paintedFound)) continue;
+      if (found) paintedFound = left;
+      const name = process.names[row[at + NAME]][1], look = row[at + LOOK];
       const width = Math.max(right - left, 1);
       painted = left + width;
       const density = row[at + COUNT] > 1 ? Math.min(1, 0.45 + row[at + BUSY] / (row[at + LENGTH] || 1)) : 1;
@@ -67,7 +69,7 @@ function startTimeline(processes) {
         continue;
       }
       pen.fillStyle = process.shades[row[at + NAME]];
-      pen.fillRect(left, y, width > 4 && row[at + COUNT] === 1 ? width - 0.7 : width, ROW - 1);
+      pen.fillRect(left, y, width > 4 && row[at + COUNT] === 1 ? width - 1 : width, ROW - 1);
       if (look === OPEN) {
         pen.fillStyle = inks.stripes;
         pen.fillRect(left, y, width, ROW - 1);
