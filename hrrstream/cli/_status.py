@@ -8,7 +8,6 @@ answers, it shows the last state that was stored.
 """
 
 import argparse
-import shlex
 from collections.abc import Iterator
 
 import msgspec
@@ -123,7 +122,7 @@ def _describe(state: ProcessState, terminal: Terminal, everything: bool) -> Iter
     facts.append(paint(f"lost {process.lost:,}", "red" if process.lost else None))
     yield "  ".join(facts)
     if process.command:
-        command = printable(shlex.join(process.command))
+        command = printable(" ".join(process.command))
         yield paint(f"  $ {command if len(command) <= 120 else command[:117] + '...'}", "dim")
     found = stacks(state)
     for number, (owner, spans) in enumerate(found.items()):
