@@ -1,4 +1,4 @@
-"""The timed loops of python_api.py: `python_loops.py CASE COUNT` prints ns an iteration, as JSON.
+"""The timed loops of python_api.py. Given CASE COUNT ROUNDS, prints ns an iteration as JSON.
 
 Times are the thread's CPU time with the loop included, the median of ROUNDS interleaved rounds.
 """
@@ -13,7 +13,7 @@ import python_floors as floors
 
 import hrrstream as hs
 
-ROUNDS = 5
+CASE, COUNT, ROUNDS = sys.argv[1], *map(int, sys.argv[2:])
 
 
 def marks(count, mark):
@@ -87,4 +87,4 @@ def with_viztracer(count):
 
 
 if __name__ == "__main__":
-    print(json.dumps(globals()[sys.argv[1]](int(sys.argv[2]))))
+    print(json.dumps(globals()[CASE](COUNT)))
