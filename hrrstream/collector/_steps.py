@@ -46,7 +46,7 @@ def to_batch(step: "Flush", row: Process, collector: str) -> Batch:
     blobs = {}
     for path in step.blobs:
         with contextlib.suppress(FileNotFoundError):  # Stored before the last collector died.
-            blobs[os.path.basename(path)] = Path(path).read_bytes()
+            blobs[os.path.basename(path).removeprefix("blob-")] = Path(path).read_bytes()
     return Batch(
         step.table,
         row,
