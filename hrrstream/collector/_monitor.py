@@ -29,6 +29,7 @@ class Watched:
         self.parent_pid = status.parent_pid
         self.start_ts = _procfs.start_ts(status.start_ticks)
         self.command = [status.name]
+        self.is_described = False
         self.environment: list[bytes] = []
         self.pidfd: int | None = None
         self.oom_counter: str | None = None
@@ -109,8 +110,8 @@ class Monitor:
     def refresh(self, watched: Watched) -> bool:
         """Reads what exec may have changed. False if the process runs no program any more."""
         command = _procfs.command(watched.pid)
-        if command and command != watched.command:
-            watched.command = command
+        if command and (command != watched.command or not watched.is_described):
+            watched.command, watched.is_described = command, True
             watched.environment = self.launcher_variables(watched.pid)
             watched.oom_counter = counter = _procfs.oom_counter(watched.pid)
             if counter and counter not in self._oom_kills:
