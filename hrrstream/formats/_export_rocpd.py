@@ -43,8 +43,10 @@ create temp table kernel_events (id integer primary key, event);
 insert or ignore into kernel_events
 select json_extract(e.extdata, '$$.hrrstream.id') as own, e.id
 from rocpd_kernel_dispatch$u k join rocpd_event$u e on e.id = k.event_id where own is not null;
-update rocpd_pmc_event$u as v set event_id = k.event, extdata = '{"hrrstream":{"sampled":true}}'
-from rocpd_event$u e join kernel_events k on k.id = e.parent_stack_id where e.id = v.event_id;
+update rocpd_pmc_event$u set event_id = coalesce((
+    select k.event from rocpd_event$u e join kernel_events k on k.id = e.parent_stack_id
+    where e.id = event_id
+), event_id);
 drop table kernel_events;
 """
 

@@ -18,15 +18,16 @@ _BATCH_BYTES = 32 << 20
 
 _EXTENTS = f"""
 select process, min(place), max(place), min(placed.ts),
-    max(placed.ts + iif(dur in (-1, {LATEST}), 0, dur)), sum(digest)
+    max(placed.ts + case when dur in (-1, {LATEST}) then 0 else dur end), sum(digest)
 from placed join events using (n) group by process order by process
 """
 _ROWS = f"""
 select p.place, p.role, p.ts, e.dur,
-    iif(p.role = {Role.LINK}, p.fallback, iif(e.dur >= 0 or p.key is not null, p.place, null)),
+    case when p.role = {Role.LINK} then p.fallback
+        when e.dur >= 0 or p.key is not null then p.place end,
     p.parent, e.body,
-    iif(p.role = {Role.DETACHED}, (select body from placed join events using (n)
-        where place = p.parent), null),
+    case when p.role = {Role.DETACHED}
+        then (select body from placed join events using (n) where place = p.parent) end,
     points.anchor, points.origin, points.goes_on,
     (select parent from placed where place = points.anchor and role = {Role.DETACHED})
 from placed p join events e using (n) left join points using (place)

@@ -33,7 +33,7 @@ def read_database(source: Source, path: Path, stage: Stage) -> None:
                 if rows := database.execute(f'select count(*) from "{table}"').fetchone()[0]:
                     source.warn(f"the table {table} is not imported, and has {rows:,} rows")
     except sqlite3.Error as error:
-        if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
             raise
         raise source.error(
             f"cannot read this database ({error}); if it is still being written or copied, "

@@ -135,7 +135,7 @@ def decode_launch(payload: bytes) -> tuple[str, Fields, bytes] | None:
     try:
         stream, length = struct.unpack_from("<QH", payload)
         kernel = payload[10 : 10 + length].decode()
-        args = {"stream": hex(stream)} | _LAUNCH.decode(payload, 10 + length)
+        args: Fields = {"stream": hex(stream)} | _LAUNCH.decode(payload, 10 + length)
         at = 10 + length + _LAUNCH.size
         arguments = []
         for _ in range(args.pop("arguments")):

@@ -1,7 +1,8 @@
 """Puts staged events in time order and gives each its parent.
 
 The result is the table `placed`. An event's `place` counts up through one process after another,
-and its id is that place less the process's first.
+and its id is that place less the process's first. The SQL keeps to SQLite 3.26, which
+long-lived cluster distributions still ship.
 """
 
 import itertools
@@ -52,7 +53,8 @@ where role != {Role.LINK} and (cause is not null or fallback is not null);
 update placed as p set parent = coalesce({_FIND.format("cause")}),
     fallback = coalesce({_FIND.format("fallback")})
 where role = {Role.LINK};
-update placed set parent = ahead.span from ahead where ahead.place = placed.place;
+update placed set parent = (select span from ahead where ahead.place = placed.place)
+where place in (select place from ahead);
 """
 
 # A point's anchor is the span it is attached to, or else the point itself. GPU work that a flow
@@ -61,13 +63,14 @@ _FOLLOW_FLOWS = f"""
 create table points (place integer primary key, anchor, origin, goes_on);
 insert into points
 select place, anchor,
-    iif(not starts and not lag(ends) over flow, lag(anchor) over flow, null),
+    case when not starts and not lag(ends) over flow then lag(anchor) over flow end,
     not ends and not coalesce(lead(starts) over flow, true)
 from (select *, coalesce(parent, place) as anchor, flows.ts as at from placed join flows using (n))
 window flow as (partition by scope order by at, n);
-update placed set parent = points.origin from points
-where points.anchor = placed.place and points.origin != points.anchor
-    and role = {Role.DETACHED} and parent is null;
+create index points_by_anchor on points (anchor);
+update placed set parent =
+    (select origin from points where anchor = placed.place and origin != anchor)
+where place in (select anchor from points) and role = {Role.DETACHED} and parent is null;
 """
 
 

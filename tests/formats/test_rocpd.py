@@ -171,6 +171,13 @@ def test_the_documented_views_answer(exported):
         query(path, f"select * from {view}")
 
 
+def test_more_processes_than_one_union_may_have(tmp_path, monkeypatch):
+    monkeypatch.setattr("hrrstream.formats._export_rocpd._UNION_TERMS", 2)
+    original = load(tmp_path, [event("X", "step", 0, pid, pid=pid) for pid in range(1, 6)])
+    export_rocpd(original.capture, tmp_path / "out.db")
+    assert query(tmp_path / "out.db", "select total_calls, total_duration from top") == [(5, 15)]
+
+
 @needs_traces
 def test_every_table_and_view_has_the_published_columns(exported):
     published = defaultdict(list)
