@@ -44,6 +44,8 @@ class Attachment:
                 f"pid {self._pid} cannot be attached: it must `import hrrstream` or link "
                 "libhrrstream, without HRRSTREAM_ATTACH=0. Or restart it under `hrrstream capture`"
             ) from None
+        except ValueError as error:
+            raise Error(f"cannot attach to pid {self._pid}: {error}") from None
 
     def request(self, session: Session) -> None:
         self._session = session

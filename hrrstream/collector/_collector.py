@@ -10,9 +10,8 @@ from typing import Any, Literal, Self
 
 from hrrstream import _producer
 from hrrstream import _sources as _python_sources
-from hrrstream.collector import _claims, _procfs, _settings, _sources
+from hrrstream.collector import _claims, _settings, _sources
 from hrrstream.collector._fanout import build_sinks
-from hrrstream.collector._monitor import Monitor
 from hrrstream.collector._session import CollectorStats, Session
 from hrrstream.collector._settings import Duration, Settings
 from hrrstream.collector._threads import wait_shielded
@@ -210,7 +209,6 @@ class Collector:
     def _connect(self) -> None:
         """Runs on the caller's thread, whose calls and task the sources have to see."""
         session = self._session
-        session.with_monitor(self._claim_children)
         if not self._own_process:
             return
         try:
@@ -223,15 +221,6 @@ class Collector:
         include, exclude = self._include or None, self._exclude or None
         _python_sources.start(self._settings.sources, include=include, exclude=exclude)
         _sources.start_native(self._settings.sources, warn=session.scribe.warn)
-
-    def _claim_children(self, monitor: Monitor) -> None:
-        directory = os.fsencode(self._session.buffers)
-
-        def was_given_env(pid: int) -> bool:
-            entries = _procfs.environment(pid)
-            return any(x.startswith(b"HRRSTREAM_BUFFERS=") and directory in x for x in entries)
-
-        monitor.claims = was_given_env
 
     def _request_stop(self) -> None:
         if self._connected:

@@ -13,7 +13,7 @@ import msgspec
 import trio
 
 from hrrstream import _native
-from hrrstream.collector import _buffers, _sources
+from hrrstream.collector import _buffers, _procfs, _sources
 from hrrstream.collector._backlog import SinkStats
 from hrrstream.collector._fanout import Fanout
 from hrrstream.collector._launchers import VARIABLES, shared_job
@@ -23,7 +23,7 @@ from hrrstream.collector._roster import Roster
 from hrrstream.collector._scribe import Scribe
 from hrrstream.collector._settings import Settings
 from hrrstream.collector._threads import start_thread
-from hrrstream.model._errors import Error
+from hrrstream.model._errors import Error, UsageError
 from hrrstream.sinks._context import SinkContext
 from hrrstream.sinks._live import LiveSink
 from hrrstream.store._output import CollectorInfo, prepare_output
@@ -163,11 +163,15 @@ class Session:
         self.output = prepare_output(
             settings.output or new_output(), append=settings.append, job=job
         )
-        self.drain = self._make_drain()
+        try:
+            self.drain = self._make_drain()
+        except ValueError as error:
+            raise UsageError(str(error)) from None
         cleanup.callback(self.drain.stop)
         annotates = "process" in settings.sources and self._collects("process")
         self.roster = Roster(self.drain, self._host, annotates=annotates)
         cleanup.callback(self.roster.monitor.close)
+        self.roster.monitor.claims = self._was_given_env
         awaited = [x for x in settings.asked_for if x in _sources.CATEGORIES and self._collects(x)]
         pump = Pump(self.drain, self.roster, self.id, awaited)
         sinks = {"live socket": live} | settings.sinks
@@ -195,6 +199,10 @@ class Session:
     def _remove_buffers(self) -> None:
         if not self.failed:  # Otherwise `repair` needs them.
             _buffers.remove_buffers(self.buffers)
+
+    def _was_given_env(self, pid: int) -> bool:
+        directory, entries = os.fsencode(self.buffers), _procfs.environment(pid)
+        return any(x.startswith(b"HRRSTREAM_BUFFERS=") and directory in x for x in entries)
 
     def _collects(self, source: str) -> bool:
         wanted = self.settings.categories

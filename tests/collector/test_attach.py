@@ -26,6 +26,11 @@ def ask(program, name):
     return program.stdout.readline().strip()
 
 
+def is_idle_again(program):
+    """One event finds the collector gone, and the next lets go of it."""
+    return [ask(program, "after") for _ in range(2)][-1] == "False"
+
+
 def test_attach_and_detach(tmp_path):
     output = tmp_path / "run"
     with started(python_program(tmp_path, ANSWERS)) as program:
@@ -37,7 +42,7 @@ def test_attach_and_detach(tmp_path):
             wait_until(lambda: records_so_far(output))
             attach.send_signal(signal.SIGINT)
             assert attach.wait() == 0
-        assert ask(program, "after") == "False"
+        assert is_idle_again(program)
         program.stdin.close()
         assert program.wait() == 0
     assert names(output) == ["during"]
@@ -64,7 +69,7 @@ def test_twenty_cycles_leak_nothing(tmp_path):
             with hs.Collector(tmp_path / str(cycle), own_process=False) as collector:
                 Attachment(program.pid).request(collector._session)
                 assert ask(program, f"cycle {cycle}") == "True"
-            assert ask(program, "between") == "False"
+            assert is_idle_again(program)
             assert names(collector.output) == [f"cycle {cycle}"]
             assert not buffers_of(collector.output).exists()
             maps = Path(f"/proc/{program.pid}/maps").read_text()
