@@ -13,15 +13,15 @@ from hrrstream.model._errors import Error
 from hrrstream.model._filter import Filter
 from hrrstream.model._frame import DamagedFrame
 from hrrstream.model._structs import Process
-from hrrstream.model._text import format_duration, format_size, printable
+from hrrstream.model._text import format_duration, format_size
 from hrrstream.store._blobs import digests_in, read_blob
 from hrrstream.store._capture import Capture
-from hrrstream.store._events_file import size_on_disk
+from hrrstream.store._events_file import READABLE, size_on_disk
 from hrrstream.store._losses import sink_losses, unattributed_losses
 from hrrstream.store._manifest import read_index
 from hrrstream.store._rotated import read_rotated
 
-_COMMAND_WIDTH = 60
+_COMMAND_WIDTH = 100
 _MOST_NAMED = 20
 
 
@@ -39,7 +39,7 @@ def describe(capture: Capture) -> list[str]:
     catalog, processes = capture._catalog, capture.processes
     sizes: Counter[str] = Counter()
     for directory in (d for recording in catalog.recordings for d in recording.directories):
-        sinks = {counts.suffix: name for name, counts in directory.manifest.sinks.items()}
+        sinks = READABLE | {counts.suffix: name for name, counts in directory.manifest.sinks.items()}
         for file in directory.files:
             sizes[sinks.get(file.suffix, file.suffix)] += size_on_disk(file)
     hosts = len({process.host for process in processes})
@@ -59,33 +59,27 @@ def describe(capture: Capture) -> list[str]:
     return [f"{name:10} {value}" for name, value in facts.items()]
 
 
-def process_rows(capture: Capture, processes: list[Process], limit: int | None) -> list[str]:
-    """An aligned table. When some must be left out, the troubled and the busy ones stay."""
-    shown = processes
-    if limit is not None and len(processes) > limit:
-        kept = sorted(processes, key=lambda p: (p.complete and not p.exit_code, -p.events))[:limit]
-        ids = {process.process for process in kept}
-        shown = [process for process in processes if process.process in ids]
+def most_telling(processes: list[Process], limit: int) -> list[Process]:
+    """In their order. When some must be left out, the troubled and the busy ones stay."""
+    ranked = sorted(processes, key=lambda p: (p.complete and not p.exit_code, -p.events))
+    kept = {process.process for process in ranked[:limit]}
+    return [process for process in processes if process.process in kept]
+
+
+def process_columns(capture: Capture, processes: list[Process]) -> dict[str, list[str]]:
+    """Cells by title, without the columns that would say nothing."""
+    hosts = [p.host for p in processes]
     columns = {
-        "host": [printable(p.host) for p in shown] if len({p.host for p in shown}) > 1 else [],
-        "pid": [str(p.pid) for p in shown],
-        "rank": ["" if p.rank is None else str(p.rank) for p in shown],
-        "events": [f"{p.events:,}" for p in shown],
-        "lost": [f"{p.lost:,}" for p in shown],
-        "ended": [_ending(capture, p) for p in shown],
-        "complete": ["yes" if p.complete else "no" for p in shown],
-        "command": [_command(p) for p in shown],
+        "host": hosts if len(set(hosts)) > 1 else [],
+        "pid": [str(p.pid) for p in processes],
+        "rank": ["" if p.rank is None else str(p.rank) for p in processes],
+        "events": [f"{p.events:,}" for p in processes],
+        "lost": [f"{p.lost:,}" for p in processes],
+        "ended": [_ending(capture, p) for p in processes],
+        "complete": ["yes" if p.complete else "no" for p in processes],
+        "command": [_command(p) for p in processes],
     }
-    aligned = []
-    for title, cells in columns.items():
-        if any(cells):
-            width = max(map(len, [title, *cells]))
-            pad = str.rjust if title in ("pid", "rank", "events", "lost") else str.ljust
-            aligned.append([pad(cell, width) for cell in [title, *cells]])
-    lines = ["  ".join(row).rstrip() for row in zip(*aligned, strict=True)]
-    if len(shown) < len(processes):
-        lines.append(f"and {len(processes) - len(shown):,} more; --all lists them")
-    return lines
+    return {title: cells for title, cells in columns.items() if any(cells)}
 
 
 def notes(capture: Capture) -> list[str]:
@@ -176,7 +170,7 @@ def _ending(capture: Capture, process: Process) -> str:
 
 def _command(process: Process) -> str:
     words = [word.rpartition("/")[2] for word in process.command[:1]] + process.command[1:]
-    text = printable(" ".join(words)[: _COMMAND_WIDTH + 1])
+    text = " ".join(words)
     return text if len(text) <= _COMMAND_WIDTH else text[: _COMMAND_WIDTH - 3] + "..."
 
 

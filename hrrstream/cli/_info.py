@@ -8,20 +8,21 @@ or a window, `events` counts the rows that match.
 """
 
 import argparse
-import sys
 
 import msgspec
 
+from hrrstream.analysis import _overview as overview
 from hrrstream.analysis._capture import Capture
-from hrrstream.analysis._overview import describe, matching_processes, notes, process_rows, verify
 from hrrstream.cli._messages import say
 from hrrstream.cli._progress import progress
 from hrrstream.cli._reading import add_reading_arguments, selection_from
+from hrrstream.cli._table import print_json, print_table
 from hrrstream.model._errors import Error
-from hrrstream.model._structs import with_valid_text
+from hrrstream.model._structs import Process, with_valid_text
 from hrrstream.model._text import printable
 
 _MOST_LISTED = 50
+_NUMERIC = ("pid", "rank", "events", "lost")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,18 +40,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     capture = Capture(*arguments.captures)
-    processes = matching_processes(capture, selection_from(arguments, capture))
+    processes = overview.matching_processes(capture, selection_from(arguments, capture))
     if arguments.json:
-        rows = [with_valid_text(process) for process in processes]
-        sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(rows))
-        for note in notes(capture):
+        rows = (msgspec.structs.astuple(with_valid_text(process)) for process in processes)
+        print_json(Process.__struct_fields__, rows)
+        for note in overview.notes(capture):
             say(note)
     else:
-        table = process_rows(capture, processes, None if arguments.all else _MOST_LISTED)
-        for section in (describe(capture), table, notes(capture)):
-            print("".join(f"{printable(line)}\n" for line in section), end="\n" * bool(section))
+        print(*map(printable, overview.describe(capture)), sep="\n")
+        _print_processes(capture, processes, len(processes) if arguments.all else _MOST_LISTED)
+        if notes := overview.notes(capture):
+            print("", *map(printable, notes), sep="\n")
     if arguments.verify:
         with progress("verifying") as advance:
-            if not verify(capture, advance):
+            if not overview.verify(capture, advance):
                 raise Error("the capture is damaged where the warnings say; the rest can be read")
         say("every batch and blob is intact")
+
+
+def _print_processes(capture: Capture, processes: list[Process], limit: int) -> None:
+    if columns := overview.process_columns(capture, overview.most_telling(processes, limit)):
+        numeric = [index for index, title in enumerate(columns) if title in _NUMERIC]
+        print()
+        print_table(list(columns), zip(*columns.values(), strict=True), numeric)
+    if len(processes) > limit:
+        print(f"and {len(processes) - limit:,} more; --all lists them")

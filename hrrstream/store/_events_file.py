@@ -44,6 +44,8 @@ class EventsFile:
         self.suffix = suffix
         self.running = running
         """Still being written, so an unfinished end is no damage."""
+        self.abandoned = False
+        """Its writer is known to have died before closing it."""
         self.data = RawFile(directory / events_file(number, suffix))
         self.sealed_at: int | None = None
         """Where the trailer ends, once a scan has found the file closed in order."""
@@ -134,7 +136,13 @@ class EventsFile:
             warn(f"{file.path} has {file.size - end:,} bytes after its trailer; ignored them")
 
     def _unfinished(self, file: RawFile, good: int, warn: Warn) -> None:
-        if not self.running:
+        if self.abandoned and good == file.size:
+            # The same words for all of a capture's files, so that they are said once.
+            warn(
+                f"the collector of {file.path.parent.parent.parent} was killed, so the last rows "
+                "may be missing; run `hrrstream repair`"
+            )
+        elif not self.running:
             how = (
                 f"is cut short or damaged at byte {good}" if good < file.size else "has no trailer"
             )

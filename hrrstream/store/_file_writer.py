@@ -17,6 +17,7 @@ from hrrstream.store._shared_output import SharedOutput
 from hrrstream.store._stream import Stream
 
 _MOST_OPEN_FILES = 32
+_FEWEST_ROWS = 16
 
 
 class Context(Protocol):
@@ -53,7 +54,7 @@ class FileWriter:
         self._open_files: OrderedDict[Appender, None] = OrderedDict()
         self._rotation = None
         if context.keep_ns is not None or context.max_bytes is not None:
-            self._rotation = Rotation(context.keep_ns, context.max_bytes, lambda: len(shared.sinks))
+            self._rotation = Rotation(context.keep_ns, context.max_bytes, lambda: shared.most_sinks)
 
     def write(self, batch: Batch) -> None:
         key = batch.collector, batch.process.process
@@ -115,6 +116,7 @@ class FileWriter:
     def _adopt(self, stream: Stream, file: Appender) -> None:
         assert self._rotation
         self._rotation.used += file.footprint
+        self.bytes_written += file.footprint
         self._shared.count_files(stream.directory, 1)
         if file is not stream.file:
             self._rotation.add(stream.directory, file)
@@ -130,13 +132,9 @@ class FileWriter:
         data = memoryview(self._encode(batch) if rows or not self._format.indexed else b"").cast(
             "B"
         )
-        if rotation and rows > 1 and len(data) > rotation.largest_batch():
-            step = max(rows // math.ceil(len(data) / rotation.largest_batch()), min(rows - 1, 16))
-            if step < rows and self._worth_splitting(batch, data):
-                for part in _slices(batch, step):
-                    self._store(stream, part)
-                    self._rotate(rotation)
-                return
+        if rotation and len(data) > rotation.largest_batch() and _worth_splitting(batch, len(data)):
+            self._store_in_parts(stream, batch, len(data), rotation)
+            return
         state = _state_of(batch).encode() if self._format.indexed or rotation else b""
         if stream.file and (
             (rows and batch.first_seq < stream.file.next_seq)  # Each file is in seq order.
@@ -157,9 +155,20 @@ class FileWriter:
         stream.final |= batch.final
         stream.state = state if rotation else None
 
-    def _worth_splitting(self, batch: Batch, data: Buffer) -> bool:
-        """Not if the open spans, which every part repeats, are most of it."""
-        return len(_state_of(batch).encode()) * 2 < len(data)
+    def _store_in_parts(self, stream: Stream, batch: Batch, size: int, rotation: Rotation) -> None:
+        rows = len(batch)
+        step = max(rows // math.ceil(size / rotation.largest_batch()), _FEWEST_ROWS)
+        if size > 2 * rotation.share():
+            # If its last rows alone push out all that is older, the rest need never be written.
+            newest = batch.slice(-math.ceil(1.5 * rows * rotation.share() / size))
+            if len(newest) < rows and len(self._encode(newest)) > rotation.share():
+                doomed = batch.slice(0, rows - len(newest)).replace(final=False)
+                stream.directory.record(self._name, doomed)
+                stream.stored.add(doomed.first_seq, doomed.next_seq)
+                batch = newest
+        for part in _slices(batch, step):
+            self._store(stream, part)
+            self._rotate(rotation)
 
     def _append(self, stream: Stream, batch: Batch, data: Buffer, state: bytes) -> None:
         self._shared.reserve.take(
@@ -248,6 +257,7 @@ class FileWriter:
     def _delete_expired(self, rotation: Rotation) -> None:
         while expired := rotation.take_expired():
             directory, file = expired
+            self.bytes_written -= file.footprint
             try:
                 with directory.open() as opened:
                     for name in file.names:
@@ -274,6 +284,11 @@ class FileWriter:
             return "refused"
         self._context.warn(f"cannot write to {self._describe(error)}, so events are being lost")
         return "no_space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "io_error"
+
+
+def _worth_splitting(batch: Batch, size: int) -> bool:
+    """Not if the open spans, which every part repeats, are most of it."""
+    return len(batch) > _FEWEST_ROWS and len(_state_of(batch).encode()) * 2 < size
 
 
 def _slices(batch: Batch, rows: int) -> Iterator[Batch]:

@@ -24,23 +24,23 @@ class Rotation:
         self._sealed: deque[tuple[ProcessDirectory, Appender]] = deque()
         self.used = 0
 
-    def _share(self) -> float:
+    def share(self) -> float:
         return float("inf") if self._max_bytes is None else self._max_bytes / self._sinks()
 
     def largest_batch(self) -> float:
-        return max(self._share() / _FILES, _SMALLEST_FILE)
+        return max(self.share() / _FILES, _SMALLEST_FILE)
 
     def is_full(self, file: Appender, streams: int) -> bool:
         # One that holds only the open spans it began with would be replaced by its like.
         if not file.rows and file.batches < 2:
             return False
-        if file.footprint >= max(self._share() / (_FILES * streams), _SMALLEST_FILE):
+        if file.footprint >= max(self.share() / (_FILES * streams), _SMALLEST_FILE):
             return True
         age = time.monotonic_ns() - file.first_write
         return self._keep_ns is not None and age >= self._keep_ns / _FILES
 
     def over_size(self) -> bool:
-        return self.used > self._share()
+        return self.used > self.share()
 
     def add(self, directory: ProcessDirectory, file: Appender) -> None:
         self._sealed.append((directory, file))

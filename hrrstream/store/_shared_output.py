@@ -56,6 +56,8 @@ class SharedOutput:
         self.reserve = Reserve(self.root.descriptor)
         self.sinks: dict[str, str] = {}
         """The name and suffix of each that is open."""
+        self.most_sinks = 0
+        """Those that have closed still have their files."""
         self._collector, self._host, self._warn = collector, host, warn
         self._presence = Presence.of(os.getpid())
         self._runs: dict[str, str] = {}
@@ -83,6 +85,7 @@ class SharedOutput:
             if sink in shared.sinks or suffix in shared.sinks.values():
                 raise UsageError(f"the sink {sink} is given twice; name each sink once")
             shared.sinks = shared.sinks | {sink: suffix}  # Replaced, since others read it unlocked.
+            shared.most_sinks = max(shared.most_sinks, len(shared.sinks))
         return shared
 
     def leave(self, sink: str) -> None:

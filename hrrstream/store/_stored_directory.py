@@ -57,9 +57,11 @@ def open_directory(
     for number, suffix in events_files_in(names):
         running = manifest is not None and suffix not in closed and writing(manifest)
         try:
-            files.append(open_events(path, number, suffix, running=running))
+            file = open_events(path, number, suffix, running=running)
         except FileNotFoundError:
             continue  # Rotated away just now.
+        file.abandoned = manifest is not None and suffix not in closed and not running
+        files.append(file)
     if manifest:
         return StoredDirectory(path, manifest, files, names)
     if not (manifest := _infer_manifest(path, files)):

@@ -31,7 +31,7 @@ def arrow_row_counts(path):
     return {
         pyarrow.ipc.open_stream(path).read_all().num_rows,
         polars.read_ipc_stream(path).height,
-        duckdb.sql("select count(*) from events").fetchone()[0],
+        duckdb.sql("select count(*) from events").fetchall()[0][0],
     }
 
 
@@ -51,12 +51,9 @@ def test_arrow_readers_never_see_half_a_batch(tmp_path, monkeypatch):
     first, second, _ = stream(10, 20_000, 0)
 
     def haltingly(descriptor, data, offset):
-        for start in (0, len(data) // 2) if len(data) > 8 else (0,):
-            os.pwrite(
-                descriptor,
-                data[start : None if start or len(data) <= 8 else len(data) // 2],
-                offset + start,
-            )
+        half = len(data) // 2 if len(data) > 8 else 0
+        for start, stop in ((0, half), (half, len(data))):
+            os.pwrite(descriptor, data[start:stop], offset + start)
             seen.append(arrow_row_counts(path))
 
     with Sinks(tmp_path, ["arrow"]) as sinks:

@@ -155,7 +155,7 @@ def test_another_programs_manifest_is_left_alone(tmp_path):
 
 
 def test_a_pid_that_comes_again_in_one_run_stays_in_the_capture(tmp_path):
-    streams = [stream(2, 2, 2, process=n, pid=7) for n in range(1, 41)]
+    streams = [stream(2, 2, 2, process=n, pid=7, rank=None) for n in range(1, 41)]
     # Interleaved, as in pid namespaces, and more than can be open at once.
     sinks = run(tmp_path, "c", [batch for turn in zip(*streams, strict=True) for batch in turn])
     assert "pid 7 came again" in sinks.warnings[0]
