@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hrrstream.model._errors import UsageError
+from hrrstream.model._errors import Error, UsageError
 
 
 def check_output(output: Path, inputs: Sequence[Path]) -> None:
@@ -56,6 +56,8 @@ def replacing(output: Path, *, directory: bool = False) -> Iterator[Path]:
         if error.errno and (not error.filename or staging.name in str(error.filename)):
             raise OSError(error.errno, error.strerror, str(output)) from None
         raise
+    except Error as error:  # Name the file that the user asked for.
+        raise type(error)(str(error).replace(str(staging / target.name), str(output))) from None
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 

@@ -113,7 +113,7 @@ def _walk(records: list[Record]) -> Iterator[Node]:
         return record.parent_process or record.process, record.parent
 
     shown = sorted((r for r in records if r.kind != "link"), key=lambda r: (r.ts, -(r.dur or 0)))
-    spans = {(r.process, r.id): r for r in shown if r.kind == "span" and r.id}
+    spans: dict[_Key, Record] = {(r.process, r.id): r for r in shown if r.kind == "span" and r.id}
     children: dict[_Key, list[tuple[Record, bool]]] = defaultdict(list)
     for record in shown:
         if above(record) in spans:

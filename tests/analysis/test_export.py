@@ -121,7 +121,7 @@ def test_a_failed_export_leaves_the_earlier_file_and_no_litter(run, tmp_path, fo
         status=1,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)),
     )
-    assert len(result.stderr.splitlines()) == 1, result.stderr
+    assert len(result.stderr.splitlines()) == 1 and str(output) in result.stderr
     assert list(tmp_path.iterdir()) == [output] and output.read_text() == "earlier"
 
 
