@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 _COLLECTIVE = re.compile(
     r"all_?(reduce|gather|to_?all)|reduce_?scatter|barrier|broadcast|bcast", re.IGNORECASE
 )
+_TORCH_COLLECTIVE = re.compile(
+    r"(send|recv|reduce|gather|scatter|new_group|\w+_process_group)(_object|$)"
+)
 _STUCK_NS = 10**9
 """Ranks that are apart for less than this are just running."""
 _MOST_GROUPS_NAMED = 8
@@ -120,14 +123,29 @@ def stacks(state: ProcessState) -> dict[int | str, list[Record]]:
 
 def place(state: ProcessState) -> list[Record]:
     """The stack that says where a process is."""
-    first, *others = list(stacks(state).values()) or [[]]
+    first, *others = list(map(_down_to_collective, stacks(state).values())) or [[]]
     # A backward pass waits in its collectives on a thread of its own.
     waiting = (s for s in others if s[-1].ts > first[-1].ts and _is_collective(s[-1]))
     return next(waiting, first)
 
 
+def _down_to_collective(stack: list[Record]) -> list[Record]:
+    """Without the Python frames in which a collective does its waiting."""
+    for depth in range(len(stack), 0, -1):
+        if stack[depth - 1].category != "python":
+            return stack[:depth] if _is_collective(stack[depth - 1]) else stack
+    return stack
+
+
 def _is_collective(span: Record) -> bool:
+    if span.category == "torch" and _TORCH_COLLECTIVE.match(span.name):
+        return True
     return span.category != "python" and bool(_COLLECTIVE.search(span.name))
+
+
+def _fields(stack: list[Record]) -> dict[str, Any]:
+    """Those of the innermost span that is not a Python frame, which has only its file and line."""
+    return next((span.args for span in reversed(stack) if span.category != "python"), None) or {}
 
 
 def fate(state: ProcessState) -> str:
@@ -166,7 +184,7 @@ def _split_by_fields(group: Group) -> list[Group]:
     count = len(group.members)
     if count < 3 or not group.stacks[0]:
         return [group]
-    fields = [stack[-1].args or {} for stack in group.stacks]
+    fields = list(map(_fields, group.stacks))
     for key in {**fields[0], **fields[-1]}:
         values = [repr(some.get(key)) for some in fields]
         [(usual, times)] = Counter(values).most_common(1)
@@ -180,7 +198,13 @@ def _split_by_fields(group: Group) -> list[Group]:
 
 
 def _waits(group: Group) -> bool:
-    return bool(group.stacks[0]) and _is_collective(group.stacks[0][-1])
+    if not (stack := group.stacks[0]):
+        return False
+    # Under DistributedDataParallel, a rank waits for its peers inside the backward pass.
+    return _is_collective(stack[-1]) or (stack[-1].category, stack[-1].name) == (
+        "torch",
+        "backward",
+    )
 
 
 def _ages(group: Group) -> list[int]:
@@ -222,7 +246,7 @@ def _clause(group: Group, groups: list[Group]) -> str:
             return f"{who} {fate(state)}"
         quiet = f", quiet for {age}" if shortest >= _STUCK_NS else ""
         return f"{who} {'stopped ' * (state.state == 'stopped')}in no span{quiet}"
-    shared = _shared_fields([stack[-1].args or {} for stack in group.stacks])
+    shared = _shared_fields(list(map(_fields, group.stacks)))
     where = _distinct_name(stack, [other.stacks[0] for other in groups])
     where += f" ({format_fields(shared, _MOST_FIELDS_NAMED)})" if shared else ""
     if state.state == "stopped":
@@ -261,6 +285,14 @@ def _locate(members: list[ProcessState]) -> str:
         hosts = {state.process.host for state in members}
         return _who(members) + (f" (all on {hosts.pop()})" if len(hosts) == 1 else "")
     return f"{_who(members)} (pid {members[0].process.pid} on {members[0].process.host})"
+
+
+def describe_fields(record: Record) -> str:
+    fields = record.args or {}
+    if record.category != "python" or not fields.keys() >= {"file", "line"}:
+        return format_fields(fields)
+    rest = {key: value for key, value in fields.items() if key not in ("file", "line")}
+    return f"{fields['file']}:{fields['line']} {format_fields(rest)}".rstrip()
 
 
 def format_fields(fields: dict[str, Any], most: int = 32, width: int = 80) -> str:

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from hrrstream.analysis._caveats import losses, process_label
 from hrrstream.analysis._rates import Rate
-from hrrstream.analysis._status import Status, format_fields
+from hrrstream.analysis._status import Status, describe_fields
 from hrrstream.cli._lines import format_number
 from hrrstream.live._states import ProcessState
 from hrrstream.model._structs import Record
@@ -23,6 +23,7 @@ ORDERS: dict[str, Callable[[Rate], object]] = {
     "p99": lambda rate: (-(rate.stats.quantile(0.99) or 0), rate.name),
     "name": lambda rate: (rate.name, rate.category),
 }
+_NARROW = 78
 _Rows = list[Sequence[str]]
 
 
@@ -34,7 +35,7 @@ class Screen(msgspec.Struct, kw_only=True):
     warnings: list[str]
 
 
-def render(screen: Screen, order: str, height: int, keys: str = "") -> RenderableType:
+def render(screen: Screen, order: str, width: int, height: int, keys: str = "") -> RenderableType:
     """Fits `height` lines, giving the names whatever the other tables do not need."""
     states = screen.status.states
     alarms = [*losses([state.process for state in states]), *screen.warnings]
@@ -50,13 +51,7 @@ def render(screen: Screen, order: str, height: int, keys: str = "") -> Renderabl
     most_counters, most_spans = min(len(counters), share), min(spans, share)
     most_names = max(room - most_counters - most_spans, 1)
     rates = sorted(screen.rates, key=ORDERS[order])  # type: ignore[arg-type]
-    tables = [
-        _table(
-            [_heading("name", most_names, len(rates)), "category"],
-            ["rate/s", "count", "p50", "p99", "max", "time"],
-            [_rate_row(rate) for rate in rates[:most_names]],
-        )
-    ]
+    tables = [_names(rates, most_names, narrow=width < _NARROW)]
     if counters:
         heading = _heading("counter", most_counters, len(counters))
         numbers = ["latest", "lowest", "highest", "processes"]
@@ -65,7 +60,10 @@ def render(screen: Screen, order: str, height: int, keys: str = "") -> Renderabl
         heading = _heading("oldest open span", most_spans, spans)
         tables.append(_table([heading, "process"], ["age"], _oldest(states, most_spans)))
     parts: list[RenderableType] = [*top, *(part for table in tables for part in ("", table))]
-    return Group(*parts, *([_line(keys, "dim")] if keys else []))
+    if keys:
+        used = len(top) + sum(2 + table.row_count for table in tables)
+        parts += [*[""] * (height - used - 1), _line(keys, "dim")]
+    return Group(*parts)
 
 
 def _line(text: str, style: str = "") -> Text:
@@ -111,6 +109,14 @@ def _table(texts: list[str], numbers: list[str], rows: _Rows) -> Table:
     return table
 
 
+def _names(rates: list[Rate], most: int, narrow: bool) -> Table:
+    heading, rows = _heading("name", most, len(rates)), map(_rate_row, rates[:most])
+    if narrow:
+        return _table([heading], ["rate/s", "p50", "p99"], [(r[0], r[2], *r[4:6]) for r in rows])
+    numbers = ["rate/s", "count", "p50", "p99", "max", "time"]
+    return _table([heading, "category"], numbers, list(rows))
+
+
 def _rate_row(rate: Rate) -> list[str]:
     stats = rate.stats
     times = stats.quantile(0.5), stats.quantile(0.99), stats.max, stats.total
@@ -127,7 +133,7 @@ def _compact(number: float) -> str:
     for least, unit, suffix in (1e9, 1e9, "G"), (1e6, 1e6, "M"), (1e4, 1e3, "k"):
         if number >= least:
             return f"{number / unit:.1f}{suffix}"
-    return f"{number:.0f}" if number >= 100 else f"{number:.3g}"
+    return f"{number:.0f}" if number >= 100 else f"{round(number, 2):.3g}"
 
 
 def _counters(states: list[ProcessState]) -> _Rows:
@@ -136,7 +142,8 @@ def _counters(states: list[ProcessState]) -> _Rows:
         for counter in state.counters:
             if counter.category != "process":
                 by_name[counter.name].append(counter)
-    rows: _Rows = []
+    rows: _NARROW = 78
+_Rows = []
     for name, readings in sorted(by_name.items()):
         values = [reading.value or 0.0 for reading in readings]
         newest = max(readings, key=lambda reading: reading.ts).value or 0.0
@@ -148,7 +155,7 @@ def _oldest(states: list[ProcessState], most: int) -> _Rows:
     spans = ((state.as_of_ts - span.ts, span, state) for state in states for span in state.open)
     return [
         [
-            f"{span.name}  {format_fields(span.args or {})}",
+            f"{span.name}  {describe_fields(span)}",
             process_label(state.process),
             format_duration(age),
         ]

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from functools import lru_cache
 
-from hrrstream.analysis._status import format_fields
+from hrrstream.analysis._status import describe_fields
 from hrrstream.cli._terminal import Terminal, cells, pad
 from hrrstream.model._structs import Record
 from hrrstream.model._text import format_duration, printable
@@ -47,7 +47,7 @@ class Lines:
             paint(who.ljust(self._who_width), "cyan"),
             paint(pad(category, self._category_width), "dim"),
             paint(pad(name, self._name_width), "red" if failed else "bold"),
-            paint(measure.rjust(10), style),
+            paint(measure.rjust(12), style),
             _details(record),
         )
         return "  ".join(columns).rstrip() + "\n"
@@ -70,7 +70,7 @@ def format_number(value: float) -> str:
 
 
 def _details(record: Record) -> str:
-    words = [format_fields(record.args)] if record.args else []
+    words = [describe_fields(record)] if record.args else []
     if record.kind in ("link", "retire"):
         words.append(f"id {record.id}" + (f" -> {record.parent}" if record.kind == "link" else ""))
     if record.external is not None:

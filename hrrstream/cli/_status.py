@@ -13,7 +13,7 @@ from collections.abc import Iterator
 import msgspec
 
 from hrrstream.analysis._caveats import missing_ranks
-from hrrstream.analysis._status import Status, assess, fate, format_fields, stacks
+from hrrstream.analysis._status import Status, assess, describe_fields, fate, stacks
 from hrrstream.cli._filters import add_process_arguments, processes_from
 from hrrstream.cli._listen import add_viewer_arguments, source_from
 from hrrstream.cli._messages import say
@@ -152,7 +152,7 @@ def _stack(spans: list[Record], now: int, terminal: Terminal, everything: bool) 
         details = [
             terminal.paint(f"{format_duration(now - span.ts):>8}", "yellow"),
             "" if span.category == "user" else terminal.paint(printable(span.category), "dim"),
-            printable(format_fields(span.args or {})),
+            printable(describe_fields(span)),
             "" if span.external is None else printable(f"[{span.external}]"),
         ]
         yield f"    {pad(name, width)}  " + "  ".join(filter(None, details))

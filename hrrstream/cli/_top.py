@@ -74,12 +74,12 @@ def run(arguments: argparse.Namespace) -> None:
 
         if console.is_terminal and not console.is_dumb_terminal and not arguments.once:
             if watch.ended or _interact(console, watch, screen, arguments.sort, interval):
-                console.print(render(screen(), arguments.sort, console.height - 1))
+                console.print(render(screen(), arguments.sort, console.width, console.height - 1))
             return
         while True:
             watch.absorb(interval)
             with console.capture() as text:
-                console.print(render(screen(), arguments.sort, _PLAIN_HEIGHT))
+                console.print(render(screen(), arguments.sort, console.width, _PLAIN_HEIGHT))
             print(*(line.rstrip() for line in text.get().splitlines()), sep="\n", flush=True)
             if arguments.once or watch.ended:
                 return
@@ -107,7 +107,7 @@ def _interact(
                 help = (
                     f"s: order (now {order})   space: {'resume' if paused else 'pause'}   q: quit"
                 )
-                live.update(render(shown, order, size.height, help), refresh=True)
+                live.update(render(shown, order, *size, help), refresh=True)
             watch.absorb(_KEY_SECONDS)
     return True
 

@@ -42,6 +42,18 @@ def test_of_two_the_one_outside_the_collective_is_odd():
     assert len(assess([state(0, "load"), state(1, "save")]).headlines) == 1
 
 
+def test_python_frames_name_the_place_unless_they_are_inside_a_collective():
+    waiting, late = state(0, "step", "all_reduce", "wait"), state(1, "step", "load", pid=7)
+    waiting.open[1].category = "torch"
+    late.open[0].args = {"step": 3}
+    for frame in waiting.open[-1], late.open[-1]:
+        frame.category, frame.args = "python", {"file": "a.py", "line": 1}
+    assert assess([waiting, late]).headlines == [
+        "rank 0 in all_reduce for 42 s; rank 1 in load (step=3) for 42 s",
+        "odd one out: rank 1 (pid 7 on h)",
+    ]
+
+
 def test_running_ranks_are_not_odd():
     states = [state(n, "forward" if n else "load", age=0.01) for n in range(4)]
     assert len(assess(states).headlines) == 1
