@@ -1,0 +1,320 @@
+"""The CUDA sources against a mock CUPTI that is built from the real headers. No GPU is needed."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import textwrap
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, python_program
+
+import hrrstream as hs
+
+WHEELS = {12: ("cuda_cupti", "cuda_runtime"), 13: ("cu13", "cu13")}
+RECORDS = {"KERNEL": "Kernel", "COPY": "Memcpy", "PEER_COPY": "MemcpyPtoP", "SET": "Memset"}
+SECOND = 10**9
+
+
+@pytest.fixture(scope="module")
+def header_flags(nvidia_file, tmp_path_factory):
+    # CUPTI includes this header of the compiler's, and uses nothing from it.
+    stubs = tmp_path_factory.mktemp("stubs")
+    (stubs / "builtin_types.h").touch()
+
+    def flags(major):
+        cupti, runtime = WHEELS[major]
+        activity = nvidia_file(f"{cupti}/include/cupti_activity.h")
+        includes = [stubs, activity.parent, nvidia_file(f"{runtime}/include/cuda.h").parent]
+        flags = ["-std=c++20", "-w", f"-I{ROOT / 'native_ring'}", *(f"-I{x}" for x in includes)]
+        for macro, record in RECORDS.items():
+            versions = re.findall(rf"}} CUpti_Activity{record}(\d+);", activity.read_text())
+            flags.append(f"-D{macro}_RECORD=CUpti_Activity{record}{max(map(int, versions))}")
+        return flags
+
+    return flags
+
+
+@pytest.fixture(scope="module")
+def mock(build, header_flags, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("mock")
+
+    def mock(major=13):
+        path = directory / f"libcupti.so.{major}"
+        shared = ["-shared", "-fPIC", f"-Wl,-soname,{path.name}"]
+        return path if path.exists() else build("mock_cupti.cpp", path, *header_flags(major), *shared)
+
+    return mock
+
+
+def program(cupti, body, initialize="gpu.mock_initialize()"):
+    start = f"""
+        import ctypes, os, sys, time
+        import hrrstream as hs
+        gpu = ctypes.CDLL({str(cupti)!r})
+        gpu.mock_finish.restype = ctypes.c_uint64
+        RUNTIME, DRIVER = 2, 1
+
+        def launch(name, device=0, stream=7, graph=0):
+            return gpu.mock_kernel(name.encode(), device, stream, graph)
+
+        def finish(operation, duration=1000):
+            return gpu.mock_finish(operation, ctypes.c_uint64(duration))
+
+        def run(name, **where):
+            time.sleep(0.002)
+            return finish(launch(name, **where))
+
+        {initialize}
+    """
+    return textwrap.dedent(start) + textwrap.dedent(body)
+
+
+def kernels(tracing, output=None):
+    return [row.name for row in tracing.rows("kernel", output=output)]
+
+
+@pytest.mark.parametrize("major", WHEELS)
+def test_our_declarations_match_the_headers(build, header_flags, tmp_path, major):
+    build("abi_cupti.cpp", tmp_path / "abi.o", "-c", *header_flags(major))
+
+
+@pytest.mark.parametrize("major", WHEELS)
+def test_records_become_spans(tracing, mock, major):
+    body = """
+        print(run("_Z3addIfEvPT_i", device=1, stream=13), gpu.mock_has_subscriber())
+        run("f", graph=5)
+        for operation in (gpu.mock_copy(10), gpu.mock_peer_copy(20), gpu.mock_set(30)):
+            time.sleep(0.001)
+            finish(operation)
+    """
+    start, subscribed = map(int, tracing.run(program(mock(major), body), "cuda").stdout.split())
+    rows = tracing.rows("kernel", "memcpy", "memset")
+    assert not subscribed
+    assert (rows[0].ts, rows[0].dur, rows[0].parent) == (start, 1000, None)
+    shape = {"grid": [70000, 2, 3], "block": [128, 4, 1], "registers": 40, "shared_memory": 48}
+    here = {"device": 0, "stream": 7}
+    peer = {"src": "device", "dst": "device", "src_device": 1, "dst_device": 2}
+    assert [(row.category, row.name, row.args) for row in rows] == [
+        ("kernel", "void add<float>(float*, int)", {"device": 1, "stream": 13, **shape}),
+        ("kernel", "f", {**here, **shape, "graph": 5}),
+        ("memcpy", "Memcpy DtoH", {**here, "bytes": 10, "src": "device", "dst": "pinned"}),
+        ("memcpy", "Memcpy PtoP", {"device": 1, "stream": 9, "bytes": 20, **peer}),
+        ("memset", "Memset", {**here, "bytes": 30, "value": 255}),
+    ]
+    assert [row.track for row in rows[:2]] == ["GPU 1 stream 13", "GPU 0 stream 7"]
+
+
+def test_each_record_is_stored_once_and_drops_are_counted(tracing, mock):
+    body = """
+        held = launch("held", stream=8)
+        for number in range(50_000):
+            finish(launch("k"), 1)
+            if number % 7000 == 0:
+                hs.flush()
+        gpu.mock_drop(17)
+        finish(held, 1)
+    """
+    tracing.run(program(mock(), body), "cuda")
+    capture = hs.open(tracing.output)
+    assert capture.sql("select count(dur) from events where category = 'kernel'").fetchone() == (
+        50_001,
+    )
+    assert capture.lost == 17
+
+
+def test_a_clock_that_counts_from_boot_is_converted(tracing, mock):
+    body = "before = time.time_ns(); run('k'); print(before, time.time_ns())"
+    result = tracing.run(program(mock(), body), "cuda", env={"MOCK_BOOT_CLOCK": "1"})
+    before, after = map(int, result.stdout.split())
+    assert before < tracing.rows("kernel")[0].ts < after + SECOND
+
+
+def test_work_leads_to_its_call_and_the_user_span(tracing, mock):
+    body = """
+        with hs.external_id("request-1"), hs.span("step"):
+            gpu.mock_call(RUNTIME, 2, 0, 10, 0); gpu.mock_call(RUNTIME, 2, 1, 10, 0)
+            gpu.mock_call(RUNTIME, 1, 0, 11, 0); gpu.mock_call(DRIVER, 1, 0, 11, 0)
+            single = launch("single")
+            gpu.mock_call(DRIVER, 1, 1, 11, 0); gpu.mock_call(RUNTIME, 1, 1, 11, 0)
+            gpu.mock_call(RUNTIME, 4, 0, 12, 0)
+            nodes = [launch("node"), launch("node")]
+            gpu.mock_call(RUNTIME, 4, 1, 12, 0)
+        gpu.mock_call(DRIVER, 1, 0, 13, 0); gpu.mock_call(DRIVER, 1, 1, 13, 700)
+        for operation in (single, *nodes):
+            hs.flush(); hs.flush()
+            finish(operation)
+    """
+    tracing.run(program(mock(), body), "cuda-api")
+    (step,) = tracing.rows("user")
+    launch, graph, failed = calls = tracing.rows("cuda")
+    assert [row.name for row in calls] == ["cudaLaunchKernel", "cudaGraphLaunch", "cuLaunchKernel"]
+    assert (launch.parent, graph.parent, failed.parent) == (step.id, step.id, None)
+    assert failed.args == {"result": 700}
+    assert [(row.parent, row.external) for row in tracing.rows("kernel")] == [
+        (call.id, "request-1") for call in (launch, graph, graph)
+    ]
+
+
+STALL = """
+    run("before")
+    gpu.mock_call(RUNTIME, 1, 0, 20, 0); spin = launch("spin"); gpu.mock_call(RUNTIME, 1, 1, 20, 0)
+    queued = launch("queued")
+    run("aside", stream=8)
+    gpu.mock_call(RUNTIME, 3, 0, 21, 0)
+    print(os.getpid(), flush=True)
+    input()
+    print(finish(spin, 2 * 10**9), gpu.mock_forced_flushes())
+    time.sleep(0.002); finish(queued); run("later")
+    gpu.mock_call(RUNTIME, 3, 1, 21, 0)
+"""
+
+
+def test_a_stalled_kernel_is_open_and_keeps_its_length(tracing, mock):
+    process = tracing.start(program(mock(), STALL), "cuda-api")
+    process.stdout.readline()
+    names = {span["name"] for span in tracing.wait_for_open("spin") if span["category"] != "process"}
+    assert names == {"spin", "cudaDeviceSynchronize"}
+    start, forced = map(int, process.communicate("\n")[0].split())
+    rows = {row.name: row for row in tracing.rows("kernel")}
+    assert sorted(kernels(tracing)) == ["aside", "before", "later", "queued", "spin"]
+    assert (rows["spin"].dur, rows["spin"].args["start_ns"]) == (2 * SECOND, start)
+    assert (rows["queued"].dur, forced, hs.open(tracing.output).lost) == (1000, 0, 0)
+
+
+def test_a_cupti_that_hides_its_records_is_forced(tracing, mock):
+    process = tracing.start(program(mock(), STALL), "cuda", env={"MOCK_OPAQUE": "1"})
+    process.stdout.readline()
+    tracing.wait_for_open("spin")
+    process.communicate("\n")
+    rows = {row.name: row for row in tracing.rows("kernel")}
+    assert sorted(rows) == ["aside", "before", "later", "spin"]
+    assert rows["spin"].args["uncertain"] is True
+    assert rows["spin"].ts + rows["spin"].dur == rows["later"].ts
+    assert hs.open(tracing.output).lost == 1
+
+
+def test_a_killed_run_keeps_finished_and_open_kernels(tracing, mock):
+    process = tracing.start(program(mock(), STALL), "cuda")
+    pid = int(process.stdout.readline())
+    tracing.wait_for_open("spin")
+    os.kill(pid, signal.SIGKILL)
+    process.wait()
+    lengths = {row.name: row.dur for row in tracing.rows("kernel")}
+    assert lengths == {"before": 1000, "aside": 1000, "spin": None}
+
+
+def test_a_blocked_flush_shows_the_backlog(tracing, mock):
+    body = """
+        gpu.mock_block_flushes(1)
+        operations = [launch("first"), launch("second"), launch("third")]
+        print(flush=True); input()
+        for operation in operations:
+            finish(operation)
+        gpu.mock_block_flushes(0)
+    """
+    process = tracing.start(program(mock(), body), "cuda")
+    process.stdout.readline()
+    (backlog,) = (span for span in tracing.wait_for_open("unreported") if span["category"] == "cuda")
+    assert backlog["args"].items() >= {"operations": 3, "first": "first", "last": "third"}.items()
+    process.communicate("\n")
+    assert [row.dur for row in tracing.rows("kernel")] == [1000] * 3
+    assert tracing.rows("cuda")[0].dur is not None
+
+
+@pytest.fixture(scope="module")
+def rival(build, header_flags, mock):
+    flags = [*header_flags(13), "-shared", "-fPIC", "-Wl,-z,now,-z,relro", mock()]
+    return str(build("rival_client.cpp", mock().with_name("rival.so"), *flags))
+
+
+@pytest.mark.parametrize(
+    ("source", "loaded_first", "subscribes"),
+    [("cuda", True, 0), ("cuda", False, 0), ("cuda-api", True, 1)],
+)
+def test_a_later_client_takes_over_cleanly(tracing, mock, rival, source, loaded_first, subscribes):
+    steps = [f"rival = ctypes.CDLL({rival!r})", "gpu.mock_initialize()"]
+    body = f"""
+        run("ours")
+        assert rival.rival_start({subscribes}) == 0
+        run("theirs"); hs.flush(); run("theirs")
+        assert rival.rival_records() == 2
+    """
+    start = "; ".join(steps if loaded_first else reversed(steps))
+    assert "another CUPTI client" in tracing.run(program(mock(), body, start), source).stderr
+    assert kernels(tracing) == ["ours"]
+
+
+def test_an_earlier_client_is_left_alone(tracing, mock, rival):
+    start = f"rival = ctypes.CDLL({rival!r}); rival.rival_start(1); gpu.mock_initialize()"
+    result = tracing.run(program(mock(), "run('k'); print(rival.rival_records())", start), "cuda")
+    assert result.stdout == "1\n"
+    assert "another CUPTI client" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "message"),
+    [("MOCK_VERSION", "140000", "CUDA 12 or 13"), ("MOCK_REFUSE", "1", "CUPTI_ERROR_MOCK")],
+)
+def test_an_unusable_cupti_is_explained(tracing, mock, variable, value, message):
+    result = tracing.run(program(mock(), "run('k'); print('done')"), "cuda", env={variable: value})
+    assert (result.stdout, kernels(tracing)) == ("done\n", [])
+    assert message in result.stderr
+
+
+def test_cupti_is_found_beside_the_runtime_of_pips_wheels(tracing, mock):
+    nvidia = tracing.directory / "site [1]" / "nvidia"
+    runtime = nvidia / "cuda_runtime/lib/libcudart.so.12"
+    cupti = nvidia / "cuda_cupti/lib/libcupti.so.12"
+    for path in (runtime, cupti):
+        path.parent.mkdir(parents=True)
+    subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", runtime], check=True)
+    shutil.copy(mock(12), cupti)
+    job = f"""
+        import ctypes, os
+        ctypes.CDLL({str(runtime)!r})
+        ctypes.CDLL(os.environ["CUDA_INJECTION64_PATH"]).InitializeInjection()
+        print(ctypes.CDLL({str(cupti)!r}, os.RTLD_NOLOAD).mock_is_tracing())
+    """
+    assert tracing.run(job, "cuda").stdout == "1\n"
+
+
+def test_collectors_own_their_work_and_their_devices(tracing, mock):
+    driver = tracing.directory / "libcuda.so.1"
+    subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", driver], check=True)
+    body = """
+        run("before")
+        with hs.Collector("zero", trace=["cuda"], devices=[0]) as zero:
+            with hs.Collector("one", trace=["cuda"], devices=[1]):
+                run("on 0"); run("on 1", device=1); run("on 2", device=2)
+            early = launch("before the pause"); time.sleep(0.002); finish(early)
+            zero.pause(); run("paused"); time.sleep(0.002); zero.resume()
+            in_flight = [launch("running"), launch("queued")]
+        with hs.Collector("next", trace=["cuda"]):
+            for operation in in_flight:
+                finish(operation)
+            run("its own")
+        while gpu.mock_is_tracing():
+            time.sleep(0.01)
+    """
+    source = program(mock(), body, f"ctypes.CDLL({str(driver)!r})")
+    subprocess.run(python_program(tracing.directory, source), cwd=tracing.directory, check=True)
+    lengths = {row.name: row.dur for row in tracing.rows("kernel", output="zero")}
+    assert lengths == {"on 0": 1000, "before the pause": 1000, "running": None, "queued": None}
+    assert kernels(tracing, "one") == ["on 1"]
+    assert kernels(tracing, "next") == ["its own"]
+    assert hs.open(Path(tracing.directory, "next")).lost == 0
+
+
+def test_a_forked_child_exits_without_the_parents_work(tracing, mock):
+    body = """
+        run("k")
+        if os.fork() == 0:
+            hs.flush()
+            sys.exit(0)
+        assert os.wait()[1] == 0
+    """
+    tracing.run(program(mock(), body), "cuda-api")
+    assert kernels(tracing) == ["k"]
