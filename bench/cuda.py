@@ -10,15 +10,21 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from glob import glob
-from pathlib import Path
 
 import hrrstream as hs
+from bench.harness import (
+    HRRSTREAM,
+    PROGRAMS,
+    Result,
+    Unavailable,
+    check_arrived,
+    compile_program,
+    scratch,
+)
 
-HERE = Path(__file__).parent
-JOB = [sys.executable, "-P", str(HERE / "cuda_job.py")]  # -P: this file would hide NVIDIA's `cuda`
+JOB = [sys.executable, str(PROGRAMS / "cuda_job.py")]
 LAUNCHES, STEPS = 20_000, 12
 PROFILERS = ("torch.profiler", "Nsight Systems")
 
@@ -57,18 +63,17 @@ class Job:
         query = (
             "select count(dur) from events where category = 'kernel' and name like '%add<short>%'"
         )
-        (stored,) = capture.sql(query).fetchone()
-        assert (stored, capture.lost) == (self.launched, 0), (stored, self.launched, capture.lost)
+        (stored,) = capture.sql(query).fetchall()[0]
+        check_arrived(stored, self.launched)
 
 
 def starters(directory):
     """For each way of tracing, a function that starts the job with a path for its output."""
-    floor = directory / "floor.so"
-    build = ["c++", "-std=c++20", "-O2", "-shared", "-fPIC", f"-I{HERE.parent / 'native_ring'}"]
-    subprocess.run([*build, HERE / "cuda_floor.cpp", "-o", floor, "-ldl"], check=True)
+    flags = ["-shared", "-fPIC", f"-I{PROGRAMS.parent.parent / 'native_ring'}", "-ldl"]
+    floor = compile_program(PROGRAMS / "cuda_floor.cpp", directory / "floor.so", *flags, link=False)
 
     def ours(source):
-        capture = [sys.executable, "-m", "hrrstream", "capture", "--trace", source]
+        capture = [*HRRSTREAM, "capture", "--trace", source]
         return lambda out: Job([*capture, "-o", out, "--", *JOB], capture=out)
 
     ways = {
@@ -104,16 +109,45 @@ def measure(ways, directory, copies, rounds):
                 job.samples[task].append(job.answer())
 
     figures = {}
-    for way, (first, *others) in jobs.items():
+    for way, (first, *_) in jobs.items():
         first.ask("memory", 0)
         figures[way] = {
             task: statistics.median(x for job in jobs[way] for x in job.samples[task])
             for task in ("launch", "train")
         } | {"rss": first.answer(), "stop": first.stop()}
-        for job in others:
-            job.process.stdin.close()
+    for job in everyone:
+        job.process.stdin.close()
     for job in everyone:
         job.process.wait()
         if job.capture:
             job.check_every_launch_arrived()
     return figures
+
+
+def results(figures):
+    untraced, floor = figures["untraced"], figures["CUPTI floor"]
+    found = []
+    for task, what, unit in (("launch", "a launch", "us"), ("train", "a training step", "ms")):
+        found.append(Result(f"CUPTI floor: {what}", floor[task], unit, untraced[task], "untraced"))
+        ours = figures["cuda"][task]
+        found.append(Result(f"cuda: {what}", ours, unit, floor[task], "CUPTI floor", at_most=1.03))
+        found += [
+            Result(f"{way}: {what}", figures[way][task], unit, figures[peer][task], peer, at_most=1)
+            for way in ("cuda", "cuda-api")
+            for peer in PROFILERS
+            if peer in figures
+        ]
+    for way, figure in figures.items():
+        if way != "untraced":
+            extra, limit = figure["rss"] - untraced["rss"], 32 if way == "cuda" else None
+            found.append(Result(f"{way}: extra RSS in the job", extra, "MiB", at_most=limit))
+            found.append(Result(f"{way}: pause at stop", figure["stop"] - untraced["stop"], "s"))
+    return found
+
+
+def run(scale: float) -> list[Result]:
+    if not os.path.exists("/dev/nvidiactl"):
+        raise Unavailable("needs an NVIDIA GPU, and PyTorch for it")
+    with scratch() as directory:
+        copies, rounds = (3 if scale >= 1 else 1), max(2, round(7 * scale))
+        return results(measure(starters(directory), directory, copies, rounds))

@@ -64,7 +64,8 @@ template <typename Record>
 int add(Record record, CUpti_ActivityKind kind, int device, int stream) {
   std::lock_guard lock(state.mutex);
   if (!state.kinds.contains(kind)) return -1;
-  if (state.buffers.empty() || state.buffers.back().used + sizeof record > state.buffers.back().size) {
+  if (state.buffers.empty() ||
+      state.buffers.back().used + sizeof record > state.buffers.back().size) {
     Buffer buffer{};
     size_t max_records;
     state.request(&buffer.theirs, &buffer.size, &max_records);
@@ -96,7 +97,8 @@ bool fill_in(const Buffer& buffer, bool forced) {
       continue;
     }
     memcpy(operation.record + operation.times_offset, &operation.start, 2 * sizeof(uint64_t));
-    __atomic_and_fetch(reinterpret_cast<uint32_t*>(operation.record), ~kUnfinished, __ATOMIC_RELEASE);
+    __atomic_and_fetch(reinterpret_cast<uint32_t*>(operation.record), ~kUnfinished,
+                       __ATOMIC_RELEASE);
   }
   return complete;
 }
@@ -170,7 +172,8 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* dropp
   return *dropped = state.dropped, state.dropped = 0, CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* user) {
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback,
+                           void* user) {
   std::lock_guard lock(state.mutex);
   if (state.callback) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
   *handle = reinterpret_cast<CUpti_SubscriberHandle>(&state);
@@ -258,7 +261,9 @@ void mock_drop(int records) {
   state.dropped += records;
 }
 
-void mock_block_flushes(int blocked) { blocked ? state.flush_gate.lock() : state.flush_gate.unlock(); }
+void mock_block_flushes(int blocked) {
+  blocked ? state.flush_gate.lock() : state.flush_gate.unlock();
+}
 int mock_forced_flushes() { return state.forced_flushes; }
 int mock_has_subscriber() { return state.callback != nullptr; }
 int mock_is_tracing() { return !state.kinds.empty(); }

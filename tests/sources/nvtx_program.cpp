@@ -26,13 +26,14 @@ static void structured() {
       {0, NVTX_PAYLOAD_ENTRY_TYPE_INT8, "peer"},
       {0, NVTX_PAYLOAD_ENTRY_TYPE_DOUBLE, "seconds"},
       {NVTX_PAYLOAD_ENTRY_FLAG_EVENT_MESSAGE, NVTX_PAYLOAD_ENTRY_TYPE_CSTRING, "label"},
-      {NVTX_PAYLOAD_ENTRY_FLAG_ARRAY_FIXED_SIZE, NVTX_PAYLOAD_ENTRY_TYPE_UINT16, "shape", nullptr, 2,
-       offsetof(Transfer, shape)}};
+      {NVTX_PAYLOAD_ENTRY_FLAG_ARRAY_FIXED_SIZE, NVTX_PAYLOAD_ENTRY_TYPE_UINT16, "shape", nullptr,
+       2, offsetof(Transfer, shape)}};
   nvtxPayloadSchemaAttr_t schema{};
   schema.type = NVTX_PAYLOAD_SCHEMA_TYPE_STATIC;
   schema.entries = entries;
   schema.numEntries = 4;
-  nvtxPayloadData_t payload{nvtxPayloadSchemaRegister(nullptr, &schema), sizeof transfer, &transfer};
+  nvtxPayloadData_t payload{nvtxPayloadSchemaRegister(nullptr, &schema), sizeof transfer,
+                            &transfer};
   nvtxMarkPayload(nullptr, &payload, 1);
 
   auto cut = named("cut short");

@@ -27,7 +27,6 @@ template <typename Result, typename... Ours, typename TheirResult, typename... T
 constexpr bool kSameCall<Result (*)(Ours...), TheirResult (*)(Theirs...)> =
     same_sizes(List<Result, Ours...>(), List<TheirResult, Theirs...>());
 
-// Picks the plain function out of a set of overloads that also has templates.
 template <typename Ours, typename Result, typename... Theirs>
 constexpr bool same_call(Result (*)(Theirs...)) {
   return kSameCall<Ours, Result (*)(Theirs...)>;

@@ -44,7 +44,9 @@ def mock(build, header_flags, tmp_path_factory):
     def mock(major=13):
         path = directory / f"libcupti.so.{major}"
         shared = ["-shared", "-fPIC", f"-Wl,-soname,{path.name}"]
-        return path if path.exists() else build("mock_cupti.cpp", path, *header_flags(major), *shared)
+        return (
+            path if path.exists() else build("mock_cupti.cpp", path, *header_flags(major), *shared)
+        )
 
     return mock
 
@@ -119,7 +121,7 @@ def test_each_record_is_stored_once_and_drops_are_counted(tracing, mock):
     """
     tracing.run(program(mock(), body), "cuda")
     capture = hs.open(tracing.output)
-    assert capture.sql("select count(dur) from events where category = 'kernel'").fetchone() == (
+    assert capture.sql("select count(dur) from events where category = 'kernel'").fetchall()[0] == (
         50_001,
     )
     assert capture.lost == 17
@@ -175,7 +177,9 @@ STALL = """
 def test_a_stalled_kernel_is_open_and_keeps_its_length(tracing, mock):
     process = tracing.start(program(mock(), STALL), "cuda-api")
     process.stdout.readline()
-    names = {span["name"] for span in tracing.wait_for_open("spin") if span["category"] != "process"}
+    names = {
+        span["name"] for span in tracing.wait_for_open("spin") if span["category"] != "process"
+    }
     assert names == {"spin", "cudaDeviceSynchronize"}
     start, forced = map(int, process.communicate("\n")[0].split())
     rows = {row.name: row for row in tracing.rows("kernel")}
@@ -217,7 +221,9 @@ def test_a_blocked_flush_shows_the_backlog(tracing, mock):
     """
     process = tracing.start(program(mock(), body), "cuda")
     process.stdout.readline()
-    (backlog,) = (span for span in tracing.wait_for_open("unreported") if span["category"] == "cuda")
+    (backlog,) = (
+        span for span in tracing.wait_for_open("unreported") if span["category"] == "cuda"
+    )
     assert backlog["args"].items() >= {"operations": 3, "first": "first", "last": "third"}.items()
     process.communicate("\n")
     assert [row.dur for row in tracing.rows("kernel")] == [1000] * 3

@@ -72,7 +72,7 @@ def test_a_deep_queue_of_graphs(tracing, job, source):
         left join events c on c.id = k.parent and c.name = 'cudaGraphLaunch'
         where k.category = 'kernel'
     """
-    assert capture.sql(query).fetchone() == (300_000, 300_000, 300_000 * (source == "cuda-api"))
+    assert capture.sql(query).fetchall()[0] == (300_000, 300_000, 300_000 * (source == "cuda-api"))
     assert capture.lost == 0
 
 

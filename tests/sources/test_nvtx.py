@@ -50,7 +50,7 @@ def test_nvidias_python_package_shares_parents_with_our_spans(tracing):
         nvtx.end_range(nvtx.start_range("range", payload=2.5))
         nvtx.mark("list", payload=[1, 2, 3])
         nvtx.mark("texts", payload=["a", "é世"])
-        nvtx.mark("rows", payload=numpy.array([(1, 0.5)], dtype=[("n", "i2"), ("x", "f8")]))
+        nvtx.mark("rows", payload=numpy.array([(1, 0.5), (2, 1)], [("n", "i2"), ("x", "f8")]))
         nvtx.mark("huge", payload=numpy.zeros(1 << 20))
     """
     tracing.run(job)
@@ -61,7 +61,7 @@ def test_nvidias_python_package_shares_parents_with_our_spans(tracing):
         "range": 2.5,
         "list": [1, 2, 3],
         "texts": ["a", "é世"],
-        "rows": [{"n": 1, "x": 0.5}],
+        "rows": [{"n": 1, "x": 0.5}, {"n": 2, "x": 1}],
         "huge": "[cut: a payload of 8388616 bytes]",
     }
 

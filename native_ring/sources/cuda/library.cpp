@@ -124,7 +124,8 @@ Library load_cupti() {
     library.path = path_of(library.handle);
     uint32_t version = 0;
     if (bind_all(library.cupti, library.handle) && library.cupti.get_version(&version)) {
-      library.problem = library.path + " cannot work with this driver; use a CUPTI no newer than it";
+      library.problem =
+          library.path + " cannot work with this driver; use a CUPTI no newer than it";
     } else if (version < kFirstVersion || version >= kFirstUnknownVersion) {
       library.problem = library.path + " is not the CUPTI of CUDA 12 or 13 (its version is " +
                         std::to_string(version) + "); use one of those";

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 namespace hrrs::nvtx {
 namespace {
@@ -72,7 +73,11 @@ class Reader {
     const Schema* schema = find_schema(domain_, entry.type);
     if (!schema || schema->entries.empty() || depth == kMaxNesting) return false;
     align(alignment_of(entry.type, depth), packing);
-    return structure(*schema, depth + 1, out);
+    size_t outer = std::exchange(base_, at_);
+    bool read = structure(*schema, depth + 1, out);
+    base_ = outer;
+    explicit_offset_ = schema->size != 0;  // the next element of a list follows at once
+    return read;
   }
 
  private:
@@ -99,7 +104,7 @@ class Reader {
   void align(size_t natural, size_t packing) {
     if (explicit_offset_) return;
     size_t alignment = packing ? std::min(natural, packing) : natural;
-    at_ = (at_ + alignment - 1) / alignment * alignment;
+    at_ = base_ + (at_ - base_ + alignment - 1) / alignment * alignment;
   }
 
   const char* take(size_t count, size_t size) {
@@ -164,7 +169,6 @@ class Reader {
   // A map of the entries by name; or the bare value, where one entry is all there is to show.
   bool structure(const Schema& schema, int depth, std::string& out) {
     const auto& entries = schema.entries;
-    size_t start = at_;
     std::vector<uint64_t> numbers(entries.size());
     std::vector<std::string> values(entries.size());
     bool has_counted_list = false;
@@ -172,7 +176,7 @@ class Reader {
       const auto& entry = entries[index];
       if (entry.offset > bytes_.size()) return false;
       explicit_offset_ = entry.offset != 0;
-      if (explicit_offset_) at_ = start + entry.offset;
+      if (explicit_offset_) at_ = base_ + entry.offset;
       uint64_t array = entry.flags & kArrayMask;
       bool counted = array == kCountedArray && entry.detail < index;
       if (array && array != kFixedArray && !counted) return false;
@@ -186,7 +190,7 @@ class Reader {
       if (entry.flags & kHidden) values[index].clear();
       has_counted_list |= counted;
     }
-    if (schema.size) at_ = start + std::min(schema.size, bytes_.size());
+    if (schema.size) at_ = base_ + std::min(schema.size, bytes_.size());
 
     size_t shown = entries.size() - std::ranges::count(values, std::string());
     bool bare = shown == 1 && (has_counted_list || says_nothing(entries[0].name));
@@ -204,6 +208,7 @@ class Reader {
   std::string_view bytes_;
   std::string& message_;
   size_t at_ = 0;
+  size_t base_ = 0;  // where the innermost structure starts
   size_t steps_ = 0;
   bool explicit_offset_ = false;
   uint64_t last_number_ = 0;
