@@ -322,6 +322,7 @@ void Drain::stop() {
   if (thread_.joinable()) thread_.join();
   const std::lock_guard lock(mutex_);
   if (control_) unmap_file(std::exchange(control_, nullptr), sizeof(Control));
+  ready_.reset();  // Python may keep this object long after.
 }
 
 }  // namespace hrrs::drain

@@ -48,9 +48,12 @@ class Descriptor {
       : fd_(open(path, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600)) {}
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() {
+  ~Descriptor() { reset(); }
+
+  void reset() {
     const int error = errno;
     if (fd_ >= 0) close(fd_);
+    fd_ = -1;
     errno = error;
   }
 
