@@ -15,7 +15,8 @@ from hrrstream.collector._procfs import Key
 SAMPLE_SECONDS = 1.0
 # A child has its parent's command until it has run exec.
 FIRST_SAMPLE_SECONDS = 0.1
-_WALK_SECONDS = 3.0
+_IDLE_SAMPLE_SECONDS = 2.0
+_WALK_SECONDS = 5.0
 _MOST_NEW_PIDS = 256
 _OOM_EVIDENCE_SECONDS = 30.0
 
@@ -194,6 +195,8 @@ class Monitor:
             readings["read_bytes"], readings["write_bytes"] = moved
         changed = {name: x for name, x in readings.items() if watched.readings.get(name) != x}
         watched.readings |= changed
+        if not changed and watched.interval == SAMPLE_SECONDS:
+            watched.interval = _IDLE_SAMPLE_SECONDS
         self._on_sample(watched, changed)
         return not status.dead
 

@@ -20,8 +20,7 @@ from hrrstream.model._filter import Filter
 if TYPE_CHECKING:
     from hrrstream._native_drain import Drain, Flush
 
-_IDLE_SCAN_SECONDS = 0.05
-_BUSY_SCAN_SECONDS = 0.01
+_LEAST_SCAN_SECONDS, _MOST_SCAN_SECONDS = 0.01, 0.1
 _DRAIN_SILENCE_SECONDS = 30.0
 _MAX_NOTICES = 100
 
@@ -140,5 +139,5 @@ class Pump:
                 counted_at = now
                 monitor.read_oom_counters()
             # Where one process has just come or gone, others tend to follow.
-            busy = now - monitor.last_change < 0.5
-            await trio.sleep(_BUSY_SCAN_SECONDS if busy else _IDLE_SCAN_SECONDS)
+            calm = now - monitor.last_change
+            await trio.sleep(min(max(calm / 30, _LEAST_SCAN_SECONDS), _MOST_SCAN_SECONDS))
