@@ -1,11 +1,10 @@
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <array>
 #include <memory>
 #include <stdexcept>
 
 #include "columns/arrow.hpp"
+#include "columns/arrow_storage.hpp"
 #include "columns/json_rows.hpp"
 
 namespace hrrs {
@@ -61,42 +60,10 @@ void release(Node* node) {
   node->release = nullptr;
 }
 
-// The memory behind all of an array's columns, freed with the last of them. Page faults cost more
-// than filling the columns does, so this is one block: malloc learns to reuse a block of a size
-// that it has seen freed, and a large one can have huge pages.
-class Storage {
- public:
-  static constexpr size_t kAlignment = 64;
-
-  explicit Storage(size_t bytes) {
-    constexpr size_t kPage = 1 << 16, kHugePage = 2 << 20;
-    next_ = block_.reserve(bytes);
-    left_ = bytes;
-    if (bytes < 2 * kHugePage) return;
-    madvise(next_ + (kPage - uintptr_t(next_) % kPage), bytes - 2 * kPage, MADV_HUGEPAGE);
-  }
-
-  template <typename T>
-  T* allocate(size_t count) {
-    void* start = next_;
-    const size_t bytes = count * sizeof(T);
-    if (!std::align(kAlignment, bytes, start, left_))
-      throw std::logic_error("no room for a column");
-    next_ = static_cast<char*>(start) + bytes;
-    left_ -= bytes;
-    return static_cast<T*>(start);
-  }
-
- private:
-  Buffer block_;
-  char* next_;
-  size_t left_;
-};
-
 struct Column {
   int64_t null_count = 0;
   std::array<const void*, 3> buffers{};  // validity, values or offsets, text
-  std::shared_ptr<Storage> storage = {};
+  std::shared_ptr<ArrowStorage> storage = {};
 };
 
 void check_text_size(size_t bytes) {
@@ -107,22 +74,22 @@ class ColumnMaker {
  public:
   ColumnMaker(const Table& table, const Origin& origin)
       : table_(table), origin_(origin), rows_(table.rows()) {
+    gather_shape_texts();
     render_args();
-    storage_ = std::make_shared<Storage>(bytes_needed());
+    storage_ = std::make_shared<ArrowStorage>(bytes_needed());
     zeros_ = std::memset(allocate<int64_t>(rows_ + 1), 0, (rows_ + 1) * sizeof(int64_t));
   }
 
-  const std::shared_ptr<Storage>& storage() const { return storage_; }
+  const std::shared_ptr<ArrowStorage>& storage() const { return storage_; }
 
   // In the order of kColumns.
   std::array<Column, kColumns.size()> all() {
-    const auto& strings = table_.strings;
     return {
         copied(table_.ts),
         durations(),
-        by_shape([](const Shape& shape) { return kKindNames[size_t(shape.kind)]; }),
-        by_shape([&](const Shape& shape) { return strings.at(shape.category); }),
-        by_shape([&](const Shape& shape) { return strings.at(shape.name); }),
+        by_shape(kinds_),
+        by_shape(categories_),
+        by_shape(names_),
         constant(origin_.process),
         table_.seq.empty()
             ? numbers([first = table_.first_seq](size_t row) { return first + int64_t(row); })
@@ -141,6 +108,27 @@ class ColumnMaker {
   }
 
  private:
+  // A string column that follows from each row's shape.
+  struct ShapeTexts {
+    std::vector<Snippet> each;
+    size_t total_bytes = 0;
+
+    void add(std::string_view text, size_t rows) {
+      each.emplace_back(text);
+      total_bytes += text.size() * rows;
+    }
+  };
+
+  void gather_shape_texts() {
+    const std::vector<uint32_t> uses = table_.rows_by_shape();
+    for (size_t i = 0; i < uses.size(); ++i) {
+      const Shape& shape = table_.shapes[i];
+      kinds_.add(kKindNames[size_t(shape.kind)], uses[i]);
+      categories_.add(table_.strings.at(shape.category), uses[i]);
+      names_.add(table_.strings.at(shape.name), uses[i]);
+    }
+  }
+
   void render_args() {
     constexpr size_t kUsualField = 16;
     size_t fields = 0;
@@ -164,27 +152,16 @@ class ColumnMaker {
          {&table_.dur_plus_one, &table_.id, &table_.parent, &table_.parent_process}) {
       numbers += !column->values.empty();
     }
-    size_t kinds = 0, categories = 0, names = 0;
-    std::vector<uint32_t> uses(table_.shapes.size());
-    for (const uint32_t shape : table_.shape) ++uses[shape];
-    for (size_t i = 0; i < uses.size(); ++i) {
-      const Shape& shape = table_.shapes[i];
-      kinds += uses[i] * kKindNames[size_t(shape.kind)].size();
-      categories += uses[i] * table_.strings.at(shape.category).size();
-      names += uses[i] * table_.strings.at(shape.name).size();
-    }
-    std::vector<size_t> texts{kinds, categories, names};
+    std::vector<size_t> texts{kinds_.total_bytes, categories_.total_bytes, names_.total_bytes};
     if (json_.size()) texts.push_back(json_.size());
     for (const auto* column : {&table_.track, &table_.external}) {
-      if (column->values.empty()) continue;
-      size_t& bytes = texts.emplace_back();
-      for (const uint32_t string : column->values) bytes += table_.strings.at(string).size();
+      if (!column->values.empty()) texts.push_back(text_bytes(*column));
     }
-    const size_t validity = rows_ / 8, padding = 3 * (Storage::kAlignment + 1);
+    const size_t validity = rows_ / 8, padding = 3 * (ArrowStorage::kAlignment + 1);
     size_t total = numbers * (rows_ + 1) * sizeof(int64_t) + kColumns.size() * (validity + padding);
     for (const size_t bytes : texts) {
       check_text_size(bytes);
-      total += bytes + (rows_ + 1) * sizeof(int32_t);
+      total += bytes + Snippet::kSlack + (rows_ + 1) * sizeof(int32_t);
     }
     return total;
   }
@@ -256,47 +233,61 @@ class ColumnMaker {
                        padded(table_.value));
   }
 
-  template <typename Text>
-  Column text(Text text_of) {
+  // `write(to, row)` returns the end of what it wrote.
+  template <typename Write>
+  Column text(size_t total_bytes, Write write) {
     const size_t rows = rows_;
     int32_t* offsets = allocate<int32_t>(rows + 1);
-    size_t total = offsets[0] = 0;
-    for (size_t row = 0; row < rows; ++row)
-      offsets[row + 1] = int32_t(total += text_of(row).size());
-    char* bytes = allocate<char>(total);
-    for (size_t row = 0; row < rows; ++row) copy_text(bytes + offsets[row], text_of(row));
+    char* const bytes = allocate<char>(total_bytes + Snippet::kSlack);
+    char* end = bytes;
+    offsets[0] = 0;
+    for (size_t row = 0; row < rows; ++row) {
+      end = write(end, row);
+      offsets[row + 1] = int32_t(end - bytes);
+    }
     return {0, {nullptr, offsets, bytes}};
   }
 
-  template <typename Text>
-  Column by_shape(Text text_of) {
-    std::vector<std::string_view> texts;
-    texts.reserve(table_.shapes.size());
-    for (const Shape& shape : table_.shapes) texts.push_back(text_of(shape));
-    return text([texts = texts.data(), shape = table_.shape.data()](size_t row) {
-      return texts[shape[row]];
-    });
+  Column by_shape(const ShapeTexts& texts) {
+    return text(texts.total_bytes,
+                [each = texts.each.data(), shape = table_.shape.data()](char* to, size_t row) {
+                  return each[shape[row]].write(to);
+                });
+  }
+
+  size_t text_bytes(const Sparse<uint32_t>& column) const {
+    size_t bytes = 0;
+    for (const uint32_t string : column.values) bytes += table_.strings.at(string).size();
+    return bytes;
   }
 
   Column nullable_text(const Sparse<uint32_t>& column) {
     if (column.values.empty()) return nulls();
-    return valid_where([&](size_t row) { return column.at(row); },
-                       text([&](size_t row) { return table_.strings.at(column.at(row)); }));
+    const auto write = [&](char* to, size_t row) {
+      const std::string_view string = table_.strings.at(column.at(row));
+      copy_text(to, string);
+      return to + string.size();
+    };
+    return valid_where([&](size_t row) { return column.at(row); }, text(text_bytes(column), write));
   }
 
   Column args() {
     if (!json_.size()) return nulls();
     const int32_t* offsets = copy<int32_t>(json_offsets_);
-    return valid_where([=](size_t row) { return offsets[row + 1] != offsets[row]; },
-                       {0, {nullptr, offsets, copy<char>(json_.view())}});
+    const Column column{0, {nullptr, offsets, copy<char>(json_.view())}};
+    if (std::ranges::none_of(table_.shapes,
+                             [](const Shape& shape) { return shape.fields.empty(); }))
+      return column;
+    return valid_where([=](size_t row) { return offsets[row + 1] != offsets[row]; }, column);
   }
 
   const Table& table_;
   const Origin& origin_;
   const size_t rows_;
+  ShapeTexts kinds_, categories_, names_;
   Buffer json_;
   std::vector<int32_t> json_offsets_;
-  std::shared_ptr<Storage> storage_;
+  std::shared_ptr<ArrowStorage> storage_;
   const void* zeros_;
 };
 

@@ -31,6 +31,30 @@ inline void copy_text(char* to, std::string_view text) {
   }
 }
 
+// Text that is copied very often. Short text is copied as one word, without regard to its length.
+class Snippet {
+ public:
+  // How many bytes past the text `write` may overwrite.
+  static constexpr size_t kSlack = 16;
+
+  explicit Snippet(std::string_view text) : text_(text) { text.copy(start_, kSlack); }
+
+  size_t size() const { return text_.size(); }
+  char* write(char* to) const {
+    const std::string_view text = text_;
+    if (text.size() <= kSlack) {
+      std::memcpy(to, start_, kSlack);
+    } else {
+      std::memcpy(to, text.data(), text.size());
+    }
+    return to + text.size();
+  }
+
+ private:
+  std::string_view text_;
+  char start_[kSlack] = {};
+};
+
 class Buffer {
  public:
   Buffer() = default;

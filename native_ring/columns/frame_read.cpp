@@ -109,8 +109,7 @@ void check_strings(const Table& table) {
 // Walking the rows must use up each field column exactly, and give no row a key twice.
 void check_fields(const Table& table) {
   check_below(table.shape, table.shapes.size(), "a row has no shape");
-  std::vector<uint32_t> uses(table.shapes.size());
-  for (const uint32_t shape : table.shape) ++uses[shape];
+  const std::vector<uint32_t> uses = table.rows_by_shape();
 
   std::unordered_map<std::string_view, const Shape*> last_user_by_key;
   std::vector<const Shape**> last_user(table.strings.size());

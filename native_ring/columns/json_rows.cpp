@@ -19,24 +19,36 @@ void JsonPool::render(size_t index) {
 
 JsonArgs::JsonArgs(const Table& table)
     : strings_(table.strings, put_json), packed_(table.packed, msgpack::to_json) {
+  // A key may serve many fields, so each label is written once.
+  std::unordered_map<uint32_t, std::pair<size_t, size_t>> places;
+  for (const FieldColumn& field : table.fields) {
+    const auto [place, added] = places.try_emplace(field.key, labels_.size(), 0);
+    if (!added) continue;
+    labels_.put(',');
+    put_json(labels_, table.strings.at(field.key));
+    labels_.put(':');
+    place->second.second = labels_.size() - place->second.first;
+  }
   cursors_.reserve(table.fields.size());
   for (const FieldColumn& field : table.fields) {
-    cursors_.push_back({field.values.data(), field.type, field.key});
+    const auto [start, size] = places[field.key];
+    cursors_.push_back(
+        {field.values.data(), field.type, Snippet(labels_.view().substr(start, size))});
   }
 }
 
 void JsonArgs::put(Buffer& out, const Shape& shape) {
   if (shape.fields.empty()) return;
-  char separator = '{';
+  const size_t start = out.size();
   for (const uint32_t field : shape.fields) {
     Cursor& cursor = cursors_[field];
     const int64_t word = *cursor.next++;
-    out.put(std::exchange(separator, ','));
-    out.put(cursor.key ? strings_.at(cursor.key) : R"("")");
-    out.put(':');
+    char* end =
+        cursor.label.write(out.reserve(cursor.label.size() + Snippet::kSlack + kMaxNumberText));
+    out.commit(end);
     switch (cursor.type) {
       case FieldType::integer:
-        put_json(out, word);
+        out.commit(write_integer(end, word));
         break;
       case FieldType::real:
         put_json(out, std::bit_cast<double>(word));
@@ -49,6 +61,7 @@ void JsonArgs::put(Buffer& out, const Shape& shape) {
         break;
     }
   }
+  out.data()[start] = '{';
   out.put('}');
 }
 
@@ -57,7 +70,7 @@ size_t JsonArgs::measure(const Shape& shape) {
   for (const uint32_t field : shape.fields) {
     Cursor& cursor = cursors_[field];
     const int64_t word = *cursor.next++;
-    bytes += 2 + strings_.at(cursor.key).size();
+    bytes += cursor.label.size();
     bytes += cursor.type == FieldType::text     ? strings_.at(word).size()
              : cursor.type == FieldType::packed ? packed_.at(word).size()
                                                 : kMaxNumberText;

@@ -56,10 +56,11 @@ class JsonArgs {
   struct Cursor {
     const int64_t* next;
     FieldType type;
-    uint32_t key;
+    Snippet label;  // a comma, the key and a colon
   };
 
   JsonPool strings_, packed_;
+  Buffer labels_;
   std::vector<Cursor> cursors_;
 };
 

@@ -1,5 +1,6 @@
 #include "columns/json_text.hpp"
 
+#include <charconv>
 #include <cmath>
 #include <cstdint>
 

@@ -1,9 +1,11 @@
 // JSON's scalars.
 #pragma once
 
-#include <charconv>
+#include <bit>
 #include <concepts>
+#include <cstdint>
 #include <string_view>
+#include <utility>
 
 #include "columns/buffer.hpp"
 
@@ -12,10 +14,48 @@ namespace hrrs {
 // The most bytes that a number is written in.
 inline constexpr size_t kMaxNumberText = 32;
 
+// Eight decimal digits, from 0 to 9 in a byte each, with the first in the lowest byte. Each step
+// halves all groups of digits at once, dividing by way of a multiplication.
+inline uint64_t spread_digits(uint32_t number) {
+  static_assert(std::endian::native == std::endian::little);
+  const uint64_t fours = number / 10000 | uint64_t{number % 10000} << 32;
+  const uint64_t hundreds = fours * 10486 >> 20 & 0x0000007F0000007F;
+  const uint64_t twos = hundreds | (fours - 100 * hundreds) << 16;
+  const uint64_t tens = twos * 103 >> 10 & 0x000F000F000F000F;
+  return tens | (twos - 10 * tens) << 8;
+}
+
+// Needs room for kMaxNumberText bytes, and returns the end. Unlike std::to_chars, it hardly
+// branches on the number's length.
+template <std::integral T>
+char* write_integer(char* to, T number) {
+  constexpr uint32_t kGroup = 100'000'000;
+  const auto group = [&to](uint64_t value, bool leading) {
+    const uint64_t digits = spread_digits(uint32_t(value));
+    const int zeros = leading ? std::countr_zero(digits | uint64_t{1} << 56) / 8 : 0;
+    const uint64_t text = (digits | 0x3030303030303030) >> 8 * zeros;
+    std::memcpy(to, &text, sizeof text);
+    to += sizeof text - zeros;
+  };
+  auto magnitude = uint64_t(number);
+  if (std::cmp_less(number, 0)) {
+    *to++ = '-';
+    magnitude = 0 - magnitude;
+  }
+  if (magnitude >= kGroup) {
+    const uint64_t upper = magnitude / kGroup;
+    if (upper >= kGroup) group(upper / kGroup, true);
+    group(upper % kGroup, upper < kGroup);
+    group(magnitude % kGroup, false);
+  } else {
+    group(magnitude, true);
+  }
+  return to;
+}
+
 template <std::integral T>
 void put_json(Buffer& out, T number) {
-  char* start = out.reserve(kMaxNumberText);
-  out.commit(std::to_chars(start, start + kMaxNumberText, number).ptr);
+  out.commit(write_integer(out.reserve(kMaxNumberText), number));
 }
 
 // The shortest text that reads back as the same double, and never as an integer. JSON has no NaN

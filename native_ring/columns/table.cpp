@@ -36,6 +36,12 @@ bool Table::has_kind(Kind kind) const {
   return std::ranges::find(shapes, kind, &Shape::kind) != shapes.end();
 }
 
+std::vector<uint32_t> Table::rows_by_shape() const {
+  std::vector<uint32_t> counts(shapes.size());
+  for (const uint32_t index : shape) ++counts[index];
+  return counts;
+}
+
 void Table::set_seq(std::vector<int64_t> values) {
   if (!values.empty()) first_seq = values.front();
   const auto gap = [](uint64_t before, uint64_t after) { return after != before + 1; };

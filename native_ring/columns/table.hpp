@@ -87,6 +87,7 @@ struct Table {
 
   // False only if no row is of this kind.
   bool has_kind(Kind kind) const;
+  std::vector<uint32_t> rows_by_shape() const;
   const Shape& shape_of(size_t row) const { return shapes[shape[row]]; }
   int64_t seq_of(size_t row) const { return seq.empty() ? first_seq + int64_t(row) : seq[row]; }
   int64_t next_seq() const { return rows() ? seq_of(rows() - 1) + 1 : first_seq; }

@@ -117,3 +117,13 @@ def test_a_list_that_holds_itself_is_cut(build):
     loop.append(loop)
     expected = b"[" * 64 + b'"<nested too deeply>"' + b"]" * 64
     assert b'{"loop":' + expected in build([{"args": {"loop": loop}}]).jsonl()
+
+
+def test_integers_of_every_length_are_written_exactly(build):
+    edges = [
+        sign * 10**power + step for sign in (1, -1) for power in range(19) for step in (-1, 0, 1)
+    ]
+    numbers = [*edges, *range(0, 10**8, 10_001), 2**63 - 1, -(2**63)]
+    lines = build({"ts": n, "args": {"a key longer than a word": n}} for n in numbers).jsonl()
+    rows = map(strict_loads, lines.splitlines())
+    assert [(row["ts"], *row["args"].values()) for row in rows] == [(n, n) for n in numbers]
