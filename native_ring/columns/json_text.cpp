@@ -1,6 +1,5 @@
 #include "columns/json_text.hpp"
 
-#include <charconv>
 #include <cmath>
 #include <cstdint>
 
