@@ -19,9 +19,9 @@ from hrrstream.model._filter import Filter
 from hrrstream.sinks._context import SinkContext
 from hrrstream.sinks._live_channels import Channel, Entry, Outbox, off_loop, wrap
 from hrrstream.sinks._live_listeners import Listener
+from hrrstream.sinks._live_pace import Pace
 from hrrstream.sinks._live_peer import Peer
 
-_LATENCY_SECONDS = 0.01
 _FRESHEN_SECONDS = 0.05
 _STATUS_SECONDS = 30.0
 _SYNC_SECONDS = 15.0
@@ -41,6 +41,9 @@ class Audience:
         self._unattended = trio.Event()
         self._ending = False
         self._disk_reads = 0
+        self._pace = Pace(context.set_latency)
+        assert context.start_task is not None
+        context.start_task(self._pace.run)
         # Limiters of our own leave trio's to the file sinks.
         self._encoding_threads = trio.CapacityLimiter(2)
         self._reading_threads = trio.CapacityLimiter(2)
@@ -48,9 +51,10 @@ class Audience:
 
     def publish(self, batch: Batch) -> None:
         """Call this before the tracker sees the batch."""
+        stream = batch.collector, batch.process.process
+        self._pace.note(stream)
         if not (self._channels and len(batch)):
             return
-        stream = batch.collector, batch.process.process
         before = self._tracker.progress.get(stream)
         lost_more = batch.process.lost > (before.process.lost if before else 0)
         skipped = max(0, batch.first_seq - self._tracker.positions.get(stream, batch.first_seq))
@@ -99,22 +103,21 @@ class Audience:
     @contextmanager
     def _attending(self, peer: Peer) -> Iterator[None]:
         if not self._peers:
-            self._context.set_latency(_LATENCY_SECONDS)
+            self._pace.start()
         self._peers.add(peer)
         try:
             yield
         finally:
             self._peers.remove(peer)
             if not self._peers:
-                self._context.set_latency(None)
+                self._pace.stop()
                 self._unattended.set()
 
     async def _report(self, peer: Peer) -> None:
         await trio.sleep(_FRESHEN_SECONDS)  # Lets rows that were waiting for a fuller batch in.
         processes = list(self._tracker.progress.values())
-        now = time.time_ns()
         for start in range(0, len(processes), 128):
-            describe = partial(_describe, processes[start : start + 128], now)
+            describe = partial(_describe, processes[start : start + 128], self._context.collector)
             await peer.write(await off_loop(describe, self._status_threads))
         await peer.send(protocol.End())
 
@@ -231,13 +234,16 @@ class Audience:
             yield protocol.pack(protocol.Missed(past.absent, not filter, NOT_STORED, listed))
 
 
-def _describe(processes: list[Progress], now: int) -> bytes:
-    messages = []
+def _describe(processes: list[Progress], collector: str) -> bytes:
+    messages, now = [], time.time_ns()
     for progress in processes:
         spans, process = progress.open, progress.process
         state: protocol.Liveness = "dead"
         rss_bytes, as_of_ts = None, process.end_ts or progress.last_row_ts or now
-        if not progress.final:
+        if not progress.final and spans.collector != collector:
+            # A replay: the process is not here, and its present is its newest row.
+            state, as_of_ts = "alive", progress.last_row_ts or process.start_ts or now
+        elif not progress.final:
             seen, rss_bytes = inspect(process)
             # The collector knows better than /proc: the pid may be in another namespace.
             state, as_of_ts = "stopped" if seen == "stopped" else "alive", now

@@ -142,8 +142,7 @@ def _counters(states: list[ProcessState]) -> _Rows:
         for counter in state.counters:
             if counter.category != "process":
                 by_name[counter.name].append(counter)
-    rows: _NARROW = 78
-_Rows = []
+    rows: _Rows = []
     for name, readings in sorted(by_name.items()):
         values = [reading.value or 0.0 for reading in readings]
         newest = max(readings, key=lambda reading: reading.ts).value or 0.0

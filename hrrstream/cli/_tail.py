@@ -14,13 +14,12 @@ from contextlib import closing, suppress
 
 import msgspec
 
-from hrrstream.analysis._caveats import process_label
 from hrrstream.cli._filters import add_filter_arguments, filter_from
 from hrrstream.cli._lines import Lines
 from hrrstream.cli._listen import add_viewer_arguments, source_from
 from hrrstream.cli._messages import say
 from hrrstream.cli._terminal import Terminal, add_color_argument
-from hrrstream.live._feed import DEFAULT_CAPACITY, Feed, FeedEnded
+from hrrstream.live._feed import DEFAULT_CAPACITY, Feed, FeedEnded, LossNotices
 from hrrstream.live._source import open_feed
 from hrrstream.live._trees import Tree, follow_trees, wide_filter
 from hrrstream.model._batch import Batch
@@ -59,12 +58,12 @@ def run(arguments: argparse.Namespace) -> None:
             since_ts = 0 if arguments.from_start else time.time_ns()
             _print_trees(feed, filter, since_ts, terminal, arguments.json)
         else:
-            _print_rows(feed, filter, terminal, arguments.json)
+            _print_rows(feed, terminal, arguments.json)
 
 
-def _print_rows(feed: Feed, filter: Filter, terminal: Terminal, as_json: bool) -> None:
+def _print_rows(feed: Feed, terminal: Terminal, as_json: bool) -> None:
     lines = Lines(terminal)
-    lost: dict[int, int] = {}
+    losses = LossNotices()
     while True:
         item = feed.take(_IDLE_SECONDS)
         if item is None:
@@ -78,11 +77,8 @@ def _print_rows(feed: Feed, filter: Filter, terminal: Terminal, as_json: bool) -
             else:
                 sys.stdout.write(lines.format((0, record) for record in item))
                 sys.stdout.flush()
-            process = item.process
-            # A filter may hide the rows that count losses.
-            if process.lost > lost.get(process.process, 0) and filter != wide_filter(filter):
-                lost[process.process] = process.lost
-                say(f"{process_label(process)} has lost {process.lost:,} events so far")
+            if notice := losses.news(item.process):
+                say(notice)
 
 
 def _print_trees(

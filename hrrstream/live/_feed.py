@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import msgspec
 
 from hrrstream.model._batch import Batch
+from hrrstream.model._structs import Process
 
 DEFAULT_CAPACITY = 128 << 20
 TOO_SLOW = "this viewer could not keep up"
@@ -25,6 +26,19 @@ class Gap(msgspec.Struct):
     def __str__(self) -> str:
         events = "1 event" if self.count == 1 else f"{self.count:,} events"
         return f"missed {'' if self.exact else 'up to '}{events}: {self.cause}"
+
+
+class LossNotices:
+    """Says once that a process loses events, since a filter may hide the rows that count them."""
+
+    def __init__(self) -> None:
+        self._told: set[int] = set()
+
+    def news(self, process: Process) -> str | None:
+        if not process.lost or process.process in self._told:
+            return None
+        self._told.add(process.process)
+        return f"pid {process.pid} is losing events, {process.lost:,} so far; `status` keeps count"
 
 
 Item = Batch | Gap | str

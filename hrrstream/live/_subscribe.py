@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeVar
 
 from hrrstream.live._access import Access, PathName
-from hrrstream.live._feed import Feed, FeedEnded, Gap, Item
+from hrrstream.live._feed import Feed, FeedEnded, Gap, Item, LossNotices
 from hrrstream.live._source import open_feed, open_source
 from hrrstream.model._batch import Batch
 from hrrstream.model._errors import CaptureWarning, UsageError
@@ -28,6 +28,7 @@ class Subscription:
         self.missed = 0
         """How many events were skipped so far. Each gap is also a CaptureWarning."""
         self._feed = feed
+        self._losses = LossNotices()
         weakref.finalize(self, feed.close)
 
     def close(self) -> None:
@@ -74,6 +75,8 @@ class Subscription:
 
     def _accept(self, item: Item | None) -> Batch | None:
         if isinstance(item, Batch):
+            if notice := self._losses.news(item.process):
+                warnings.warn(notice, CaptureWarning, stacklevel=3)
             return item if len(item) else None
         if isinstance(item, Gap):
             self.missed += item.count

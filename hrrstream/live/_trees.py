@@ -11,7 +11,7 @@ from itertools import groupby
 
 import msgspec
 
-from hrrstream.live._feed import Feed, FeedEnded, Gap
+from hrrstream.live._feed import Feed, FeedEnded, Gap, LossNotices
 from hrrstream.live._source import Source, open_feed
 from hrrstream.model._batch import Batch
 from hrrstream.model._filter import Filter
@@ -140,7 +140,7 @@ def wide_filter(filter: Filter) -> Filter:
 
 def follow_trees(feed: Feed, filter: Filter, since_ts: int) -> Iterator[list[Tree] | Gap | str]:
     """Trees from a feed that was opened with `wide_filter(filter)`. Yields when idle, too."""
-    forest = Forest(filter, since_ts)
+    forest, losses = Forest(filter, since_ts), LossNotices()
     while True:
         wait = forest.seconds_to_wait()
         try:
@@ -154,8 +154,10 @@ def follow_trees(feed: Feed, filter: Filter, since_ts: int) -> Iterator[list[Tre
             yield Gap(item.count, False, item.cause)
         elif isinstance(item, str):
             yield item
-        elif item is not None and len(item):
+        elif item is not None:
             forest.add(item)
+            if notice := losses.news(item.process):
+                yield notice
         yield forest.release()
 
 

@@ -185,3 +185,21 @@ def test_says_so_when_the_collector_is_killed(job, start_tail):
 def test_bad_input_gets_one_line(tmp_path, words, status, message):
     [line] = cli(*words, status=status, cwd=tmp_path).stderr.splitlines()
     assert message in line
+
+
+def test_watches_a_replay_by_the_clock_of_the_capture(job, start_tail, tmp_path):
+    job.do("op = hs.begin('held'); hs.mark('first'); hs.flush(); time.sleep(0.5); hs.flush()")
+    job.finish()
+    copy = tmp_path / "copy"
+    words = ["replay", job.output, "-o", copy, "--sink", "archive", "--speed", "0.25"]
+    with subprocess.Popen([*HRRSTREAM, *words]) as replay:
+        try:
+            wait_until(lambda: list(copy.glob("*/collector-*.json")))
+            tail = start_tail(copy, "--json", "--from-start")
+            [state] = wait_until(lambda: cli("status", copy, "--json").stdout.splitlines())
+            records = tail.records()
+        finally:
+            replay.kill()
+    original = hs.open(job.output)
+    assert json.loads(state)["as_of_ts"] <= original.processes[0].end_ts
+    assert [record["seq"] for record in records] == [record.seq for record in original.records()]
