@@ -23,13 +23,13 @@ from bench.harness import (
     scratch,
 )
 
-ROUNDS = 5
+ROUNDS = 25
 
 
 def run(scale: float) -> list[Result]:
     if not importlib.util.find_spec("viztracer"):
         raise Unavailable("needs viztracer")
-    count = max(1000, int(500_000 * scale))
+    count = max(10_000, int(100_000 * scale))
     events = count * ROUNDS
     with scratch() as directory:
         headers = f"-I{sysconfig.get_path('include')}"
@@ -37,23 +37,24 @@ def run(scale: float) -> list[Result]:
         output_of([need_program("cc"), "-O2", "-shared", "-fPIC", headers, source, "-o", module])
 
         idle = _loops(directory, "idle", count)
-        ours = _captured(directory, "emitting", count, [], event=events, block=2 * events)
-        untraced = _loops(directory, "calling", count)["call"]
-        traced = _captured(directory, "calling", count, ["--trace", "python"], called=events)
-        peer = _loops(directory, "with_viztracer", count // 10)
+        ours = _captured(directory, "emitting", count, event=events, block=2 * events)
+        calls = _captured(directory, "calling", count // 5, called=count // 5 * ROUNDS)
+        peer = _loops(directory, "viztracer_spans", count // 10)
         bare, importing = _start_times(directory, rounds=max(5, int(60 * scale)))
 
     def result(what: str, value: float, reference: float, name: str, at_most: float) -> Result:
         return Result(what, value, "ns", reference, name, at_most=at_most)
 
-    added, peer_added = traced["call"] - untraced, peer["call"] - untraced
+    added = {name: time - calls["untraced"] for name, time in calls.items()}
+    source_cost = "python source, added to a call"
     return [
         result("Python mark, two integers", ours["mark"], ours["mark_floor"], "floor", 2),
         result("Python span", ours["span"], ours["span_floor"], "floor", 1.7),
         result("Python span", ours["span"], peer["span"], "viztracer", 0.1),
         result("Python span, no collector", idle["span"], idle["floor"], "empty C block", 1.2),
         result("Python span in a task", ours["task"], ours["task_floor"], "floor", 1.5),
-        result("python source, added to a call", added, peer_added, "viztracer", 0.6),
+        result(source_cost, added["ours"], added["viztracer"], "viztracer", 0.6),
+        Result(source_cost, added["ours"], "ns", added["floor"], "bare profile hook"),
         Result("import hrrstream, added", importing - bare, "ms", bare, "bare start", at_most=0.5),
     ]
 
@@ -64,11 +65,9 @@ def _loops(directory: Path, case: str, count: int, *launcher: str | Path) -> dic
     return dict(json.loads(output_of([*launcher, *command], environment)))
 
 
-def _captured(
-    directory: Path, case: str, count: int, options: list[str], **expected: int
-) -> dict[str, float]:
+def _captured(directory: Path, case: str, count: int, **expected: int) -> dict[str, float]:
     output = directory / case
-    times = _loops(directory, case, count, *HRRSTREAM, "capture", "-o", output, *options, "--")
+    times = _loops(directory, case, count, *HRRSTREAM, "capture", "-o", output, "--")
     arrived: Counter[str] = Counter()
     for batch in hs.open(output).batches():
         arrived.update({name: stats.count for (_, name), stats in batch.stats().items()})

@@ -69,11 +69,20 @@ BLOCK(empty)
 BLOCK(stamped)
 BLOCK(in_task)
 
-static PyMethodDef functions[] = {{"mark", (PyCFunction)mark, METH_FASTCALL | METH_KEYWORDS},
-                                  {"empty", empty, METH_O},
-                                  {"stamped", stamped, METH_O},
-                                  {"in_task", in_task, METH_O},
-                                  {0}};
+static int on_call(PyObject* unused, PyFrameObject* frame, int what, PyObject* argument) {
+  store((uintptr_t)frame, what);
+  return 0;
+}
+
+static PyObject* profile(PyObject* module, PyObject* on) {
+  PyEval_SetProfile(on == Py_True ? on_call : NULL, NULL);
+  Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"profile", profile, METH_O}, {"mark", (PyCFunction)mark, METH_FASTCALL | METH_KEYWORDS},
+    {"empty", empty, METH_O},     {"stamped", stamped, METH_O},
+    {"in_task", in_task, METH_O}, {0}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "python_floors", NULL, -1, functions};
 
 PyMODINIT_FUNC PyInit_python_floors(void) {

@@ -8,10 +8,12 @@ import json
 import statistics
 import sys
 import time
+from functools import partial
 
 import python_floors as floors
 
 import hrrstream as hs
+from hrrstream import _calls, _producer
 
 CASE, COUNT, ROUNDS = sys.argv[1], *map(int, sys.argv[2:])
 
@@ -64,26 +66,41 @@ def idle(count):
     return timed(count, span=(spans, hs.span), floor=(spans, floors.empty))
 
 
+def between(start, stop, loop):
+    def run(count, function):
+        start()
+        loop(count, function)
+        stop()
+
+    return run
+
+
 def calling(count):
-    return timed(count, call=(calls, called))
-
-
-def with_viztracer(count):
     from viztracer import VizTracer
 
     tracer = VizTracer(verbose=0, register_global=False, tracer_entries=ROUNDS * count + 1000)
-    tracer.start()
-    times = calling(count)
-    tracer.stop()
-    tracer.parse()
-    assert (
-        sum(x["name"].startswith("called ") for x in tracer.data["traceEvents"]) == ROUNDS * count
+    sys.setprofile(None)  # Making a tracer takes the hook.
+    viztracer = tracer.start, tracer.stop
+    ours = partial(_calls.start, ["__main__"], []), partial(_producer._trace_calls, None)
+    floor = partial(floors.profile, True), partial(floors.profile, False)
+    times = timed(
+        count,
+        untraced=(calls, called),
+        ours=(between(*ours, calls), called),
+        floor=(between(*floor, calls), called),
+        viztracer=(between(*viztracer, calls), called),
     )
-    tracer.clear()
-    tracer.start()
-    times |= timed(count // 10, span=(spans, tracer.log_event))
-    tracer.stop()
+    tracer.parse()
+    names = [event["name"] for event in tracer.data["traceEvents"]]
+    assert sum(name.startswith("called ") for name in names) == ROUNDS * count
     return times
+
+
+def viztracer_spans(count):
+    from viztracer import VizTracer
+
+    tracer = VizTracer(verbose=0, register_global=False)
+    return timed(count, span=(between(tracer.start, tracer.stop, spans), tracer.log_event))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,4 @@
 // The `python` source: a span for each stretch in which a function runs.
-#include <algorithm>
-
 #include "event.hpp"
 #include "module.hpp"
 
@@ -20,43 +18,6 @@ struct Function {
   hrrs_event event;
 };
 Function excluded;
-
-struct Frame {
-  const Function* function;
-  hrrs_span span;
-};
-
-// Allocated only while the thread is inside traced code, so a thread that ends leaves nothing.
-struct Stack {
-  static constexpr size_t kInline = 16;
-  size_t size, capacity;
-  Frame* spilled;
-  Frame first[kInline];
-
-  Frame* frames() { return spilled ? spilled : first; }
-
-  bool reserve() {
-    if (size < std::max(capacity, kInline)) [[likely]]
-      return true;
-    auto* larger = static_cast<Frame*>(PyMem_RawMalloc(2 * size * sizeof(Frame)));
-    if (!larger) return false;
-    std::copy_n(frames(), size, larger);
-    PyMem_RawFree(std::exchange(spilled, larger));
-    capacity = 2 * size;
-    return true;
-  }
-
-  void erase(size_t index) {
-    for (Frame* all = frames(); ++index < size;) all[index - 1] = all[index];
-    if (--size == 0 && spilled) {
-      PyMem_RawFree(std::exchange(spilled, nullptr));
-      capacity = 0;
-    }
-  }
-};
-constinit thread_local Stack stack_state{};
-
-Stack& this_stack() { return *pinned(&stack_state); }
 
 PyObject* is_wanted;  // (module's name, file's name) -> bool; null once the source is off
 size_t open_frames;   // in all threads: their ends are still needed after that
@@ -119,17 +80,17 @@ Function* describe_function(const PyCodeObject* code) {
   hrrs_enter(&span, &event);
 }
 
-// These two return false for code that is not traced.
-bool enter_function(PyObject* code, bool resumed) {
+// False for code that is not traced.
+[[gnu::always_inline]] inline bool enter_function(PyObject* code, const void* key, bool resumed) {
   if (!is_wanted) return false;
   const Function* function = known_function(code);
   if (!function && !(function = meet_function(code))) return true;
   if (function == &excluded) return false;
   const Place place(this_thread());
-  Stack& stack = this_stack();
+  CallStack& stack = place.thread().calls;
   if (!stack.reserve()) return true;
   Frame& frame = stack.frames()[stack.size++];
-  frame.function = function;
+  frame.key = key;
   ++open_frames;
   // Python traces nothing while we are in its hook, so `frame` cannot move.
   if (place.uses_scopes()) {
@@ -141,20 +102,29 @@ bool enter_function(PyObject* code, bool resumed) {
   return true;
 }
 
-bool leave_function(PyObject* code, const char* error) {
-  const Function* function = known_function(code);
-  if (function == &excluded || (!is_wanted && !open_frames)) return false;
-  // Nearly always the top. A frame that began before the source did is not there at all.
-  Stack& stack = this_stack();
+// The usual end of a call: it is the innermost, and it returned.
+[[gnu::always_inline]] inline bool leave_innermost(const void* key) {
+  Thread& thread = *pinned(&thread_state);
+  CallStack& stack = thread.calls;
+  if (!stack.size || stack.frames()[stack.size - 1].key != key) return false;
+  InRuntime in_runtime(thread);
+  hrrs_end(&stack.frames()[stack.size - 1].span, nullptr, 0);
+  stack.erase(stack.size - 1);
+  --open_frames;
+  return true;
+}
+
+// False for code that is not traced. A call that began before the source did is on no stack, and
+// greenlets end theirs out of order.
+[[gnu::noinline]] bool leave_function(PyObject* code, const void* key, const char* error) {
+  if (known_function(code) == &excluded || (!is_wanted && !open_frames)) return false;
+  Thread& thread = this_thread();
+  CallStack& stack = thread.calls;
   for (size_t index = stack.size; index-- > 0;) {
-    if (stack.frames()[index].function != function) continue;
-    InRuntime in_runtime(this_thread());
-    if (error) [[unlikely]] {
-      const hrrs_field field = hrrs_string("error", error);
-      hrrs_end(&stack.frames()[index].span, &field, 1);
-    } else {
-      hrrs_end(&stack.frames()[index].span, nullptr, 0);
-    }
+    if (stack.frames()[index].key != key) continue;
+    const hrrs_field field = hrrs_string("error", error);
+    InRuntime in_runtime(thread);
+    hrrs_end(&stack.frames()[index].span, &field, error ? 1 : 0);
     stack.erase(index);
     --open_frames;
     break;
@@ -173,20 +143,21 @@ bool has_code(PyObject* const* args, Py_ssize_t count) {
 }
 
 PyObject* on_start(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  return answer(has_code(args, count) && enter_function(args[0], false));
+  return answer(has_code(args, count) && enter_function(args[0], args[0], false));
 }
 
 PyObject* on_resume(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  return answer(has_code(args, count) && enter_function(args[0], true));
+  return answer(has_code(args, count) && enter_function(args[0], args[0], true));
 }
 
 PyObject* on_return(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  return answer(has_code(args, count) && leave_function(args[0], nullptr));
+  return answer(has_code(args, count) &&
+                (leave_innermost(args[0]) || leave_function(args[0], args[0], nullptr)));
 }
 
 // Throws and unwinding cannot be disabled.
 PyObject* on_throw(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  if (has_code(args, count)) enter_function(args[0], true);
+  if (has_code(args, count)) enter_function(args[0], args[0], true);
   Py_RETURN_NONE;
 }
 
@@ -195,7 +166,7 @@ PyObject* on_unwind(PyObject*, PyObject* const* args, Py_ssize_t count) {
   const char* type = Py_TYPE(args[2])->tp_name;
   if (const char* dot = std::strrchr(type, '.')) type = dot + 1;
   const bool closed = PyErr_GivenExceptionMatches(args[2], PyExc_GeneratorExit);
-  leave_function(args[0], closed ? nullptr : type);
+  leave_function(args[0], args[0], closed ? nullptr : type);
   Py_RETURN_NONE;
 }
 
@@ -209,7 +180,8 @@ bool install() {
 
 int profile(PyObject*, PyFrameObject* frame, int what, PyObject* result) {
   if (what != PyTrace_CALL && what != PyTrace_RETURN) return 0;
-  if (!is_wanted && this_stack().size == 0) [[unlikely]] {
+  if (what == PyTrace_RETURN && result && leave_innermost(frame)) return 0;
+  if (!is_wanted && thread_state.calls.size == 0) [[unlikely]] {
     PyEval_SetProfile(nullptr, nullptr);
     return 0;
   }
@@ -218,11 +190,11 @@ int profile(PyObject*, PyFrameObject* frame, int what, PyObject* result) {
   const bool suspends = code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR);
   if (what == PyTrace_CALL) {
     const int start = code->_co_firsttraceable * static_cast<int>(sizeof(_Py_CODEUNIT));
-    enter_function(as_object(code), suspends && PyFrame_GetLasti(frame) > start);
+    enter_function(as_object(code), frame, suspends && PyFrame_GetLasti(frame) > start);
   } else {
     // This hook is told neither an exception's type, nor whether it is a generator's closing.
     const bool failed = !result && !(code->co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR));
-    leave_function(as_object(code), failed ? "BaseException" : nullptr);
+    leave_function(as_object(code), frame, failed ? "BaseException" : nullptr);
   }
   return 0;
 }
@@ -236,7 +208,7 @@ bool install(uint64_t hooked = 0) {
   for (; state && state->id > hooked; state = PyThreadState_Next(state)) {
     if (!state->c_profilefunc && _PyEval_SetProfile(state, profile, nullptr) != 0) PyErr_Clear();
   }
-  return true;
+  return PyThreadState_Get()->c_profilefunc == profile;
 }
 
 // The new thread has its state when `start` returns, and cannot run before we drop the GIL.
@@ -261,7 +233,7 @@ PyObject* trace_calls(PyObject*, PyObject* predicate) {
   if (extra_index < 0) extra_index = PyUnstable_Eval_RequestCodeExtraIndex(free_function);
   Py_XSETREF(is_wanted, Py_NewRef(predicate));
   if (extra_index >= 0 && install()) Py_RETURN_NONE;
-  return PyErr_Format(PyExc_RuntimeError, "this interpreter has no room for another tracer");
+  return PyErr_Format(PyExc_RuntimeError, "another profiler is in the way");
 }
 
 PyMethodDef functions[] = {{"_trace_calls", trace_calls, METH_O},

@@ -1,7 +1,7 @@
 // What the module knows about the calling thread, and its side of the runtime's GIL protocol.
 #pragma once
 
-#include "objects.hpp"
+#include "call_stack.hpp"
 #include "producer/internal.h"
 
 namespace hrrs::python {
@@ -20,6 +20,7 @@ struct Thread {
   uint64_t step;        // the interpreter's count of context switches, when last seen
   uint32_t step_depth;  // the native stack's depth when that task step began
   hrrs_private_thread_state spare;  // stands in if the runtime had no memory
+  CallStack calls;
 };
 
 extern constinit thread_local Thread thread_state;
