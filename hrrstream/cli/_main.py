@@ -4,6 +4,7 @@ A verb is a module `_<verb>.py` with a docstring, `add_arguments(parser)` and `r
 """
 
 import argparse
+import gc
 import importlib
 import os
 import signal
@@ -66,6 +67,16 @@ def build_parser(verb: str) -> argparse.ArgumentParser:
     return parser
 
 
+def _load(verb: str) -> argparse.ArgumentParser:
+    """Imports make no garbage, and looking for it among them, also at exit, slows every verb."""
+    gc.disable()
+    try:
+        return build_parser(verb)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _dispatch(words: Sequence[str]) -> int:
     if not words or words[0] in ("-h", "--help", "help"):
         verbs = "".join(f"  {verb:9}{purpose}\n" for verb, purpose in VERBS.items())
@@ -80,7 +91,7 @@ def _dispatch(words: Sequence[str]) -> int:
         guesses = difflib.get_close_matches(words[0], VERBS, n=1)
         hint = f"did you mean `{guesses[0]}`?" if guesses else "see `hrrstream --help`"
         raise UsageError(f"there is no verb {words[0]!r}; {hint}")
-    arguments = build_parser(words[0]).parse_args(words[1:])
+    arguments = _load(words[0]).parse_args(words[1:])
     status: int | None = arguments.run(arguments)
     sys.stdout.flush()
     return status or 0
