@@ -68,5 +68,7 @@ def copy_collectors(catalog: Catalog, output: str | os.PathLike[str]) -> None:
     for info in catalog.whole_collectors():
         if info.id not in present:
             ended_ts = info.ended_ts or time.time_ns()
-            gone = {"buffers": None, "socket": None, "listen": [], "presence": None}
-            write_collector(Path(output), msgspec.structs.replace(info, ended_ts=ended_ts, **gone))
+            copy = msgspec.structs.replace(
+                info, ended_ts=ended_ts, buffers=None, socket=None, listen=[], presence=None
+            )
+            write_collector(Path(output), copy)

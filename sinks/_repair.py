@@ -33,9 +33,11 @@ def record_repair(output: str | os.PathLike[str], notes: Iterable[str] = ()) -> 
             hosts.add(directory.path.parent.name)
             if not (stored := open_directory(directory.path)):
                 continue
-            collector = stored.manifest.collector
-            if unended := _is_unended(stored):
-                _end(output, stored, for_good=collector not in remote)
+            # What belongs to no run came from elsewhere, and `collect` may yet bring the rest.
+            ours = bool(stored.manifest.run) and stored.manifest.collector not in remote
+            for_good = ours or stored.manifest.final
+            if unended := _is_unended(stored, for_good):
+                _end(output, stored, for_good)
                 mended += 1
             manifest = read_manifest(directory.path) or stored.manifest
             if unended or not stored.has_manifest or _was_resumed_here(manifest):
@@ -55,18 +57,18 @@ def _was_resumed_here(manifest: Manifest) -> bool:
     return bool(manifest.writer and manifest.writer.pid == os.getpid() and manifest.writer.alive())
 
 
-def _is_unended(stored: StoredDirectory) -> bool:
-    ended = {}
+def _is_unended(stored: StoredDirectory, for_good: bool) -> bool:
+    ended: dict[str, bool] = {}
     for file in stored.files:
         if file.suffix in READABLE:
             final = [extent.final for extent in file.scan(ignore)]
             ended[file.suffix] = ended.get(file.suffix, False) or any(final)
             if file.sealed_at is None:
                 return True
-    return not all(ended.values())
+    return for_good and not all(ended.values())
 
 
-def _end(output: Path, stored: StoredDirectory, *, for_good: bool) -> None:
+def _end(output: Path, stored: StoredDirectory, for_good: bool) -> None:
     recording = Recording(stored, ignore)
     positions: dict[str, int] = {}
     for file in stored.files:
@@ -86,7 +88,10 @@ def _last_batch(recording: Recording, for_good: bool) -> Batch:
     state = recording.last_state()
     if state.final or not for_good:
         return state
-    survey = recording.survey
+    survey, manifest = recording.survey, recording.directories[0].manifest
+    if manifest.final:  # The end was stored and then cut off, so these spans were not left open.
+        identity = manifest.row(), state.collector, state.sequence + 1
+        return Batch.empty(*identity, first_seq=survey.next_seq, final=True)
     # Without the checkpoint that matches the last rows, a span could be stored twice.
     ended = {r.id for batch in recording.batches(from_seq=state.next_seq) for r in batch}
     spans = [span for span in state.open_spans if span.id not in ended]

@@ -39,7 +39,9 @@ def describe(capture: Capture) -> list[str]:
     catalog, processes = capture._catalog, capture.processes
     sizes: Counter[str] = Counter()
     for directory in (d for recording in catalog.recordings for d in recording.directories):
-        sinks = READABLE | {counts.suffix: name for name, counts in directory.manifest.sinks.items()}
+        sinks = READABLE | {
+            counts.suffix: name for name, counts in directory.manifest.sinks.items()
+        }
         for file in directory.files:
             sizes[sinks.get(file.suffix, file.suffix)] += size_on_disk(file)
     hosts = len({process.host for process in processes})

@@ -1,7 +1,7 @@
 """Taking an output directory for a run, and the records of the collectors that write to it."""
 
 import contextlib
-import errno
+import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -18,6 +18,7 @@ from hrrstream.store._layout import (
     VERSION,
     collector_file,
     encode_document,
+    open_for_reading,
     read_document,
     safe_name,
 )
@@ -210,20 +211,23 @@ def read_collectors(output: str | os.PathLike[str]) -> list[CollectorInfo]:
 
 
 def collector_alive(output: str | os.PathLike[str], info: CollectorInfo) -> bool:
-    record = collector_path(Path(output), info.host, info.id)
-    return info.ended_ts is None and _present(info.presence, record) and not _hung_up(info)
-
-
-def _hung_up(info: CollectorInfo) -> bool:
-    """In another container on this host, a dead one gives itself away by its socket."""
-    if not (info.socket and info.presence and info.presence.is_in_other_container()):
+    if info.ended_ts is not None:
         return False
-    import socket
-
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.setblocking(False)
+    if info.buffers and info.presence and info.presence.is_in_other_container():
         with contextlib.suppress(OSError):
-            return probe.connect_ex(info.socket) == errno.ECONNREFUSED
+            return _is_locked(Path(info.buffers) / "control")
+    return _present(info.presence, collector_path(Path(output), info.host, info.id))
+
+
+def _is_locked(path: Path) -> bool:
+    """A collector holds this lock for as long as it lives, which shows across pid namespaces."""
+    descriptor = open_for_reading(path)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
     return False
 
 

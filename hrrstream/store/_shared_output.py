@@ -119,7 +119,7 @@ class SharedOutput:
         if resuming and not run:  # A repair adds to the run of the collector that died.
             run = self._run_of(batch.process.host, batch.collector)
         manifest = Manifest(
-            **msgspec.structs.asdict(batch.process) | {"complete": False},
+            **msgspec.structs.asdict(msgspec.structs.replace(batch.process, complete=False)),
             collector=batch.collector,
             run=run,
             first_seq=first_seq,

@@ -1,6 +1,7 @@
-"""Our file sinks keep the contract, and the contract catches sinks that do not."""
+"""Our sinks keep the contract, and the contract catches sinks that do not."""
 
 import asyncio
+import concurrent.futures
 import json
 import os
 import subprocess
@@ -11,11 +12,13 @@ import msgspec
 import pyarrow
 import pytest
 import trio
-from stored import store, stream
+from stored import rows_of, store, stream
 
+import hrrstream as hs
 from hrrstream.model._errors import Error, UsageError
 from hrrstream.model._structs import Record
 from hrrstream.sinks import ArchiveSink, ArrowSink, FileSink, JsonlSink
+from hrrstream.sinks._live import LiveSink
 from hrrstream.sinks._registry import make_sink
 from hrrstream.sinks.testing import SinkContract
 
@@ -53,6 +56,19 @@ class TestJsonlAsJsonReadsIt(TestJsonl):
         for path in files(output, "jsonl"):
             for line in path.read_bytes().splitlines():
                 yield msgspec.convert(json.loads(line), Record, strict=False)
+
+
+class TestLive(SinkContract):
+    def make_sink(self, output):
+        return LiveSink()
+
+    def opened(self, sink, output):
+        self.viewer = concurrent.futures.ThreadPoolExecutor(1)
+        self.seen = self.viewer.submit(rows_of, hs.subscribe(sink.socket))
+
+    def read_back(self, sink, output):
+        with self.viewer:
+            return self.seen.result()
 
 
 class MessagePackSink(FileSink):
@@ -200,7 +216,8 @@ def test_an_installed_distribution_adds_sinks(tmp_path):
     subprocess.run([sys.executable, "-m", *install], check=True, capture_output=True)
     script = """if True:
         from hrrstream.model._errors import Error
-        from hrrstream.sinks._registry import make_sink
+        from hrrstream.sinks._live import LiveSink
+from hrrstream.sinks._registry import make_sink
         print(make_sink("tally").spec, make_sink("tally://there").spec)
         for name in ("broken", "odd", "absent"):
             try:

@@ -131,7 +131,9 @@ def test_killed_at_every_step_and_again_while_repairing(tmp_path):
 
 def test_repair_turns_checkpointed_open_spans_into_rows(tmp_path):
     source = f"""{WRITER}
-    sinks = Sinks(pathlib.Path("{tmp_path}/run"), KINDS)
+    from hrrstream.store._output import CollectorInfo, write_collector
+    sinks = Sinks(output := pathlib.Path("{tmp_path}/run"), KINDS)
+    write_collector(output, CollectorInfo(id="contract", host="example", pid=1, ended_ts=1))
     first, second, _ = stream(3, 4, 0)
     sinks.write(first)
     sinks.sinks[1].write(with_open_span(second, "allreduce"))  # The other sinks are behind.
@@ -157,6 +159,26 @@ def test_repair_turns_checkpointed_open_spans_into_rows(tmp_path):
     assert (manifest["command"], manifest["complete"]) == (["python", "train.py"], False)
     assert manifest["repairs"]
     assert "was repaired" in cli("info", output).stdout
+
+
+def test_repair_leaves_room_for_what_collect_may_yet_bring(tmp_path):
+    first, last = stream(3, 4)
+    store(tmp_path, [with_open_span(first, "still running")], resuming=True)
+    record_repair(tmp_path, trim_tails(tmp_path))
+    store(tmp_path, [last], resuming=True)
+    assert read(tmp_path) == (rows_of([first, last]), [])
+
+
+def test_repair_of_a_finished_file_that_was_cut_invents_nothing(tmp_path):
+    first, last = stream(3, 4)
+    store(tmp_path, [with_open_span(first, "ended later"), last])
+    path = tmp_path / "example/pid-1001/events-0.hrrz"
+    path.write_bytes(path.read_bytes()[:-100])
+    record_repair(tmp_path, trim_tails(tmp_path))
+    assert read(tmp_path) == (rows_of([first]), [])
+    assert [(p.exit_code, p.lost, p.complete) for p in Capture(tmp_path).processes] == [
+        (0, 4, False)
+    ]
 
 
 def test_rows_that_come_late_fill_their_gap(tmp_path):
@@ -275,6 +297,17 @@ def test_a_size_limit_keeps_the_newest_rows(tmp_path, kinds):
     text = cli("info", tmp_path).stdout
     assert f"{gone:,} earlier events of 2 processes were rotated away" in text
     assert capture.lost == 0
+
+
+def test_a_sink_that_closes_first_does_not_give_away_its_share(tmp_path):
+    batches = stream(*[50] * 200)
+    with Sinks(tmp_path, ["jsonl", "arrow"], max_bytes=100_000) as sinks:
+        for sink in sinks.sinks:
+            for batch in batches:
+                sink.write(batch)
+            sink.close()
+    size = sum(path.stat().st_size for path in tmp_path.glob("*/*/events-*"))
+    assert 50_000 < size == sum(sink.bytes_written for sink in sinks.sinks) <= 100_000
 
 
 @pytest.mark.parametrize("kind", ["archive", "arrow"])
