@@ -3,6 +3,7 @@
 import base64
 import gzip
 import hashlib
+import time
 from importlib import resources
 
 import msgspec
@@ -11,10 +12,11 @@ from hrrstream import _native
 from hrrstream.analysis import _report_sections as sections
 from hrrstream.analysis._caveats import process_label
 from hrrstream.analysis._selection import Selection
-from hrrstream.analysis._status import fate, stored_status
+from hrrstream.analysis._status import Status, assess, fate
 from hrrstream.analysis._summary import summarize
 from hrrstream.analysis._timeline import short_command, timeline_bytes
 from hrrstream.live._states import ProcessState
+from hrrstream.live._stored import stored_states
 from hrrstream.model._text import printable
 
 # Shared among the processes drawn, so that the page's size does not grow with the capture's.
@@ -32,7 +34,7 @@ class _Drawn(msgspec.Struct):
 
 
 def render_report(selection: Selection, title: str) -> str:
-    status = stored_status(selection.capture)
+    status = _status_now(selection)
     by_process = {state.process.process: state for state in status.states}
     states = [by_process[p.process] for p in selection.processes if p.process in by_process]
     start, end = selection.window()
@@ -40,11 +42,11 @@ def render_report(selection: Selection, title: str) -> str:
         end = max([end, *(state.as_of_ts for state in states if state.open)])
     summary = summarize(selection.with_share(0.2))
 
-    drawn = _worth_drawing(
-        states, [m for group in status.groups if group.odd for m in group.members]
-    )
+    odd = sections.odd_ones(status)
+    drawn = _worth_drawing(states, odd)
     lines = _overview(selection.with_share(0.8), drawn, (start, end))
-    about = {"length": end - start, "processes": {s.process.process: _heading(s) for s in drawn}}
+    headings = {s.process.process: _heading(s, s.process.process in odd, start) for s in drawn}
+    about = {"length": end - start, "processes": headings}
     data = gzip.compress(msgspec.json.encode(about) + b"\n" + lines, 4, mtime=0)
     causes = {d.process: d.losses for d in msgspec.json.Decoder(_Drawn).decode_lines(lines)}
 
@@ -64,12 +66,20 @@ def render_report(selection: Selection, title: str) -> str:
     )
 
 
-def _worth_drawing(states: list[ProcessState], odd: list[ProcessState]) -> list[ProcessState]:
-    suspects = {state.process.process for state in odd}
+def _status_now(selection: Selection) -> Status:
+    """While its collector works, a process that stores nothing new is still where it was."""
+    states = stored_states(selection.capture)
+    for state in states:
+        recording = selection.capture._recordings_of(state.process)[-1]
+        if state.state in ("alive", "stopped") and recording.running and not recording.survey.final:
+            state.as_of_ts, state.stored = max(state.as_of_ts, time.time_ns()), False
+    return assess(states)
 
+
+def _worth_drawing(states: list[ProcessState], odd: set[int]) -> list[ProcessState]:
     def dullness(state: ProcessState) -> tuple[bool, bool, int]:
         process = state.process
-        return process.process not in suspects, sections.tone(state) != "bad", -process.events
+        return process.process not in odd, sections.tone(state) != "bad", -process.events
 
     kept = {state.process.process for state in sorted(states, key=dullness)[:_MOST_PROCESSES]}
     return [state for state in states if state.process.process in kept]
@@ -97,13 +107,15 @@ def _fair_share(supply: int, demands: list[int]) -> int:
     return _BLOCKS
 
 
-def _heading(state: ProcessState) -> dict[str, str]:
+def _heading(state: ProcessState, odd: bool, origin: int) -> dict[str, object]:
     process = state.process
-    caption = " · ".join(filter(None, (fate(state), process.host, short_command(process))))
+    parts = "the odd one out" * odd, fate(state), process.host, short_command(process)
     return {
         "label": process_label(process),
-        "caption": printable(caption),
+        "caption": printable(" · ".join(filter(None, parts))),
         "tone": sections.tone(state),
+        "odd": odd,
+        "end": state.as_of_ts - origin,
     }
 
 

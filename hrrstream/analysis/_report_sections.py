@@ -36,6 +36,10 @@ def tone(state: ProcessState) -> str:
     return "good" if process.complete or process.exit_code == 0 else "warn"
 
 
+def odd_ones(status: Status) -> set[int]:
+    return {m.process.process for group in status.groups if group.odd for m in group.members}
+
+
 def facts(selection: Selection, start: int, end: int) -> str:
     processes = selection.processes
     began = datetime.datetime.fromtimestamp(start // 10**9, datetime.UTC)
@@ -58,7 +62,7 @@ def facts(selection: Selection, start: int, end: int) -> str:
 
 def outcome(status: Status, states: list[ProcessState], caveats: list[str]) -> str:
     verdict, overall = _verdict(status.states)
-    odd = {m.process.process for group in status.groups if group.odd for m in group.members}
+    odd = odd_ones(status)
     listed = sorted(
         states, key=lambda s: (s.process.process not in odd, not s.open, tone(s) == "good")
     )

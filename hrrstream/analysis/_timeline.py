@@ -62,5 +62,10 @@ def _title(process: Process, with_host: bool) -> str:
 
 
 def short_command(process: Process, most: int = 100) -> str:
-    command = " ".join([*(Path(word).name for word in process.command[:1]), *process.command[1:]])
+    """Without the directories of the program, or of an interpreter's script."""
+    words = list(process.command)
+    for index, word in enumerate(words[:2]):
+        if index == 0 or (words[0].startswith("python") and word.startswith("/")):
+            words[index] = Path(word).name
+    command = " ".join(words)
     return command if len(command) <= most else command[: most - 1] + "…"

@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise UsageError("--jobs takes a number from 1 up, and goes with --partition")
     if str(output) == "-" and sys.stdout.isatty():
         raise UsageError("an export is not for a terminal; pipe it, or give -o a file")
-    with reading(arguments, "exporting") as selection:
+    with reading(arguments, "exporting", counted=format != "rocpd") as selection:
         if partitioned:
             from hrrstream.formats._export_parquet import export_dataset
 

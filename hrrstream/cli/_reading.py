@@ -55,8 +55,10 @@ def open_selection(arguments: argparse.Namespace) -> Selection:
 
 
 @contextlib.contextmanager
-def reading(arguments: argparse.Namespace, label: str) -> Iterator[Selection]:
+def reading(
+    arguments: argparse.Namespace, label: str, *, counted: bool = True
+) -> Iterator[Selection]:
     """The selection, with a progress bar that follows its reading."""
     selection = open_selection(arguments)
-    with progress(label, selection.estimated_rows()) as selection.advance:
+    with progress(label, selection.estimated_rows() if counted else None) as selection.advance:
         yield selection

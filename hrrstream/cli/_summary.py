@@ -58,7 +58,8 @@ def run(arguments: argparse.Namespace) -> None:
         summary = summarize(selection, "category" if by == "gpu" else by)
     rows = summary.gpus if by == "gpu" else summary.spans
     owned = by in ("rank", "process")
-    groups = [list(group) for _, group in itertools.groupby(rows, owner_label if owned else len)]
+    owners = itertools.groupby(rows, lambda row: owned and (row["rank"], row["process"]))
+    groups = [list(group) for _, group in owners]
     if arguments.json or arguments.csv:
         columns = GPU_COLUMNS if by == "gpu" else OWNER_COLUMNS * owned + SPAN_COLUMNS
         kept = (row for group in groups for row in group[: arguments.top or None])

@@ -7,13 +7,13 @@ namespace hrrs {
 namespace {
 
 constexpr size_t kPages = 2048, kPageSpans = 1024;
-constexpr size_t kMostWaiting = 1 << 19;
+constexpr size_t kMostWaiting = 1 << 19, kMostWaitingPieces = 1 << 22;
 constexpr size_t kMostPieces = 1 << 14;
 
 }  // namespace
 
 void ChildTime::Span::settle() {
-  if (account && !children.empty()) *account += children.within(start, end);
+  if (account && children.pieces()) *account += children.within(start, end);
 }
 
 ChildTime::Span* ChildTime::recent(int64_t id, bool create) {
@@ -24,15 +24,20 @@ ChildTime::Span* ChildTime::recent(int64_t id, bool create) {
   return page ? &page[index % kPageSpans] : nullptr;
 }
 
+// Children whose parent was lost or never ends would wait for ever, so the earlier half goes.
+void ChildTime::limit_waiting() {
+  size_t pieces = 0;
+  for (const auto& [id, span] : waiting_) pieces += span.children.pieces();
+  if (waiting_.size() < kMostWaiting && pieces < kMostWaitingPieces) return;
+  std::vector<std::pair<int64_t, int64_t>> by_end;
+  for (const auto& [id, span] : waiting_) by_end.emplace_back(span.end, id);
+  std::nth_element(by_end.begin(), by_end.begin() + by_end.size() / 2, by_end.end());
+  by_end.resize(by_end.size() / 2);
+  for (const auto& [end, id] : by_end) waiting_.extract(id).mapped().settle();
+}
+
 ChildTime::Span& ChildTime::waiting(int64_t id) {
-  if (waiting_.size() >= kMostWaiting) {
-    // Those whose parent was lost or never ends would stay for ever: the earlier half goes.
-    std::vector<std::pair<int64_t, int64_t>> by_end;
-    for (const auto& [key, span] : waiting_) by_end.emplace_back(span.end, key);
-    std::nth_element(by_end.begin(), by_end.begin() + kMostWaiting / 2, by_end.end());
-    by_end.resize(kMostWaiting / 2);
-    for (const auto& [end, key] : by_end) waiting_.extract(key).mapped().settle();
-  }
+  if (++waits_ % (kMostWaiting / 2) == 0) limit_waiting();
   return waiting_[id];
 }
 

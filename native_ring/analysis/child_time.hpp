@@ -32,10 +32,12 @@ class ChildTime {
 
   Span* recent(int64_t id, bool create);
   Span& waiting(int64_t id);
+  void limit_waiting();
 
   // By the id's low bits, in pages so that a small process costs little. Ids mostly count up.
   std::vector<std::unique_ptr<Span[]>> recent_;
   std::unordered_map<int64_t, Span> waiting_;
+  size_t waits_ = 0;
 };
 
 }  // namespace hrrs

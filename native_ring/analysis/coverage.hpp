@@ -14,7 +14,7 @@ class Coverage {
  public:
   void add(int64_t start, int64_t end, size_t limit);
   int64_t within(int64_t start, int64_t end);
-  bool empty() const { return pieces_.empty(); }
+  size_t pieces() const { return pieces_.size(); }
 
  private:
   struct Piece {

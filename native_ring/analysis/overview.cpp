@@ -40,6 +40,11 @@ struct Reading {
   double low, high, last;
 };
 
+struct Counter {
+  bool sampled;  // from outside the program
+  std::map<int64_t, Reading> readings;
+};
+
 std::string shortened(std::string_view text) {
   if (text.size() <= kLongestText) return std::string(text);
   size_t size = kLongestText;
@@ -160,7 +165,9 @@ class OverviewWriter final : public TraceWriter {
     }
     const int64_t ts = offset(row.ts);
     const Reading fresh{ts, row.value, row.value, row.value};
-    Reading& reading = counters_[name].try_emplace(ts / reading_width_, fresh).first->second;
+    Counter& counter = counters_[name];
+    counter.sampled = row.category == "process";
+    Reading& reading = counter.readings.try_emplace(ts / reading_width_, fresh).first->second;
     reading.low = std::min(reading.low, row.value);
     reading.high = std::max(reading.high, row.value);
     if (ts >= reading.ts) reading.ts = ts, reading.last = row.value;
@@ -238,8 +245,8 @@ class OverviewWriter final : public TraceWriter {
          [&](const auto& loss) { text("[", loss.first), real(",", loss.second), out_ += ']'; });
     out_ += R"(,"counters":)";
     list(counters_, [&](const auto& counter) {
-      text("[", counter.first), out_ += ',';
-      list(counter.second, [&](const auto& entry) {
+      text("[", counter.first), integer(",", counter.second.sampled), out_ += ',';
+      list(counter.second.readings, [&](const auto& entry) {
         const Reading& reading = entry.second;
         integer("", reading.ts), real(",", reading.low), real(",", reading.high);
         real(",", reading.last);
@@ -258,7 +265,7 @@ class OverviewWriter final : public TraceWriter {
   std::vector<Strip*> lane_strips_;
   std::unordered_map<std::string, uint32_t> name_numbers_;
   std::vector<std::pair<std::string, std::string>> names_;
-  std::map<std::string, std::map<int64_t, Reading>> counters_;
+  std::map<std::string, Counter> counters_;
   std::map<std::string, double> losses_;
   bool counters_hidden_ = false;
   std::string key_;

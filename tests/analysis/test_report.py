@@ -149,6 +149,14 @@ def test_many_spans_share_blocks_and_none_is_forgotten(browser, tmp_path, monkey
     assert sum(counts) == len(rows) and len(counts) <= 1000
 
 
+def test_a_span_that_never_ended_stops_where_its_process_died(browser, tmp_path):
+    died = process(1, rank=0, exit_code=None, signal=9, complete=False, end_ts=T0 + 50)
+    run = write(tmp_path, (died, [span("stuck", 0, None)]), [span("step", 0, 100)])
+    with opened(browser, report_of(run)) as page:
+        assert "not ended after 50 ns" in tip_at(page, 0.25)
+        assert tip_at(page, 0.75) is None
+
+
 def test_a_finished_job_and_an_empty_selection(browser, tmp_path):
     run = write(tmp_path, [span("step", 0, 5)])
     with opened(browser, report_of(run, "--rank", 7)) as page:

@@ -9,15 +9,18 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 const amount = (value) => (value && Math.abs(value) < 1e-4 ? value.toExponential(2) : compact.format(value));
 
 function startCounters(processes) {
-  const byName = new Map();
+  const byName = new Map(), sampledNames = new Set();
   processes.forEach((process, index) => {
-    for (const [name, points] of process.counters) {
+    for (const [name, sampled, points] of process.counters) {
+      if (sampled) sampledNames.add(name);
       if (!byName.has(name)) byName.set(name, []);
-      byName.get(name).push({ label: process.label, ink: INKS[index % INKS.length], points });
+      byName.get(name).push({ label: process.label, end: process.end, ink: INKS[index % INKS.length], points });
     }
   });
   element("counters").hidden = !byName.size;
-  for (const [name, series] of [...byName].slice(0, MOST_PLOTS)) addPlot(name, series);
+  // The program's own counters come before those sampled from outside it.
+  const plots = [...byName].sort(([a], [b]) => sampledNames.has(a) - sampledNames.has(b));
+  for (const [name, series] of plots.slice(0, MOST_PLOTS)) addPlot(name, series);
   if (byName.size > MOST_PLOTS || processes.some((process) => process.counters_hidden)) {
     element("more-counters").hidden = false;
   }
@@ -55,7 +58,7 @@ function addPlot(name, series) {
     for (const value of new Set([low, high])) pen.fillText(amount(value), GUTTER - 8, y(value));
     pen.clip(new Path2D(`M${GUTTER} 0h${view.width}v${height}H${GUTTER}z`));
     pen.lineWidth = 1.3;
-    for (const { points, ink } of series) {
+    for (const { points, end, ink } of series) {
       pen.strokeStyle = pen.fillStyle = ink;
       pen.beginPath();
       const first = Math.max(lastBefore(points, view.start), 0);
@@ -65,6 +68,8 @@ function addPlot(name, series) {
         if (at > first) pen.lineTo(x, y(points[at - READING + LAST]));
         for (const field of [LOW, HIGH, LAST]) pen.lineTo(x, y(points[at + field]));
       }
+      // A reading holds until the next one, or the end of its process.
+      if (x <= GUTTER + view.width) pen.lineTo(Math.max(x, Math.min(view.x(end), GUTTER + view.width)), y(points.at(LAST - READING)));
       pen.stroke();
       pen.fillRect(view.x(points.at(WHEN - READING)) - 1.5, y(points.at(LAST - READING)) - 1.5, 3, 3);
     }

@@ -4,23 +4,31 @@ const ROW = 18, HEADING = 24, STRIP_GAP = 5;
 // A row is a flat array of blocks, as native_ring/analysis/overview.cpp writes it.
 const [START, LENGTH, NAME, COUNT, BUSY, LOOK, ARGS, FIELDS] = [0, 1, 2, 3, 4, 5, 6, 7];
 const [SPAN, OPEN, MARK, LOSS] = [0, 1, 2, 3];
-const SHADES = ["#8fb8ed", "#8fd3b6", "#f3c677", "#c3aef0", "#84d0e0", "#c4d77f", "#f0b48c",
-  "#e6aed6", "#a9b8d9", "#d9c9a0", "#a5dd9b", "#b0c9f8"];
+const SHADES = ["#a9b8d9", "#8fd3b6", "#8fb8ed", "#f3c677", "#f0a08c", "#c3aef0", "#c4d77f",
+  "#e6aed6", "#84d0e0", "#d9c9a0", "#a5dd9b", "#b0c9f8"];
 
 function startTimeline(processes) {
   const canvas = element("canvas"), tracks = element("tracks");
   const shadeByName = new Map();
   let lines = [], sought = "";
 
+  const shadeOf = (name) => {
+    if (!shadeByName.has(name)) shadeByName.set(name, SHADES[shadeByName.size % SHADES.length]);
+    return shadeByName.get(name);
+  };
   for (const process of processes) {
-    process.shades = process.names.map(([category, name]) => {
-      if (category === "process") return "#c3c9d4";
-      if (!shadeByName.has(name)) shadeByName.set(name, SHADES[shadeByName.size % SHADES.length]);
-      return shadeByName.get(name);
-    });
     for (const row of process.strips.flatMap((strip) => strip.rows)) {
       for (let at = FIELDS; at < row.length; at += FIELDS) row[at + START] += row[at - FIELDS + START];
+      // A span that never ended is the last in its row, and lasted as long as its process.
+      // These choose their shades first, so that the places where ranks are stuck differ.
+      const last = row.length - FIELDS;
+      if (row[last + LOOK] !== OPEN) continue;
+      row[last + LENGTH] = Math.max(Math.min(process.end, view.length) - row[last + START], 0);
+      shadeOf(process.names[row[last + NAME]][1]);
     }
+  }
+  for (const process of processes) {
+    process.shades = process.names.map(([, name]) => shadeOf(name));
     process.life = process.strips.find((strip) => !strip.thread && strip.name === "process");
     process.strips = process.strips.filter((strip) => strip !== process.life).sort((a, b) =>
       b.thread - a.thread || (a.thread ? 0 : a.name.localeCompare(b.name, "en", { numeric: true })));
@@ -95,10 +103,10 @@ function startTimeline(processes) {
     }
     pen.save();
     pen.font = "600 12.5px system-ui, sans-serif";
-    pen.fillStyle = inks.text;
+    pen.fillStyle = process.odd ? inks.bad : inks.text;
     pen.fillText(fitted(pen, `${process.folded ? "▸" : "▾"} ${process.label}`, GUTTER - 8), 4, y + HEADING / 2);
     pen.restore();
-    pen.fillStyle = inks.faint;
+    pen.fillStyle = process.odd ? inks.bad : inks.faint;
     pen.fillText(fitted(pen, process.caption, view.width - 8), GUTTER + 4, y + HEADING / 2);
   }
 
