@@ -10,7 +10,13 @@ import argparse
 import signal
 import time
 
-from hrrstream.cli._collecting import add_collector_arguments, announce, collector_from, summarize
+from hrrstream.cli._collecting import (
+    add_collector_arguments,
+    announce,
+    collector_from,
+    summarize,
+    wind_down,
+)
 from hrrstream.cli._messages import say
 from hrrstream.collector._attach import Attachment
 from hrrstream.collector._signals import FORWARDED, wait_for_stop
@@ -39,6 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
         deadline = time.monotonic() + seconds
         wait_for_stop(lambda: attachment.is_over or time.monotonic() >= deadline)
+        wind_down(collector)
     collector._session.roster.left_running.clear()  # That it runs on is the point.
     if not collector._session.roster.rings:
         say(

@@ -12,7 +12,13 @@ import os
 import shlex
 import signal
 
-from hrrstream.cli._collecting import add_collector_arguments, announce, collector_from, summarize
+from hrrstream.cli._collecting import (
+    add_collector_arguments,
+    announce,
+    collector_from,
+    summarize,
+    wind_down,
+)
 from hrrstream.cli._messages import say
 from hrrstream.collector._collector import Collector
 from hrrstream.collector._job import CannotRun, Job, raise_descriptor_limit
@@ -49,6 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
                 status = job.run(collector._session, collector.env, grace_seconds)
             else:
                 status = _serve(collector, with_sources=bool(arguments.trace))
+            wind_down(collector)
     except CannotRun as error:
         say(str(error))
         return error.status

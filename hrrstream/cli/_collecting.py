@@ -1,6 +1,7 @@
 """The options and the closing summary that `capture` and `attach` share."""
 
 import argparse
+import contextlib
 import os
 import shlex
 import signal
@@ -11,12 +12,14 @@ from hrrstream.cli._listen import add_listen_arguments, listen_options
 from hrrstream.cli._messages import say
 from hrrstream.collector._backlog import SinkStats
 from hrrstream.collector._collector import Collector
+from hrrstream.collector._outlet import is_durable
 from hrrstream.collector._settings import DEFAULT_BUFFER_BYTES
 from hrrstream.collector._sources import CATEGORIES, DEFAULT_SOURCES
 from hrrstream.model._structs import Process
 from hrrstream.model._text import format_size
 
 _NAMED_AT_MOST = 5
+_QUIET_WAIT_SECONDS = 2
 
 
 def add_collector_arguments(parser: argparse.ArgumentParser, *, on_full: str) -> None:
@@ -94,6 +97,22 @@ def collector_from(arguments: argparse.Namespace) -> Collector:
 def announce(collector: Collector) -> None:
     for address in collector.addresses:
         say(f"listening on {address}")
+
+
+def wind_down(collector: Collector) -> None:
+    """Stops collecting. If a sink is far behind, says so and lets Ctrl-C end the wait."""
+    session = collector._session
+    session.stop()
+    with contextlib.suppress(TimeoutError):
+        session.finished.result(_QUIET_WAIT_SECONDS)
+    sinks = session.settings.sinks
+    others = [x for x in collector.stats().sinks.values() if not is_durable(sinks[x.name])]
+    if behind := [f"{x.name} ({counted(x.queued, 'row')})" for x in others if x.queued]:
+        signal.sigtimedwait({signal.SIGINT}, 0)  # One that came earlier was meant for the job.
+        say(f"waiting for the sink {_listed(behind)}; Ctrl-C gives up")
+        while not session.finished.done():
+            if signal.sigtimedwait({signal.SIGINT}, 0.05):
+                session.fanout.give_up()
 
 
 def shown(output: Path) -> str:

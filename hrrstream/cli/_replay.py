@@ -17,6 +17,7 @@ from hrrstream.cli._listen import add_listen_arguments, listen_options
 from hrrstream.cli._messages import say
 from hrrstream.collector._fanout import build_sinks
 from hrrstream.collector._job import raise_descriptor_limit
+from hrrstream.collector._outlet import is_durable
 from hrrstream.collector._replay import send, stream
 from hrrstream.collector._session import new_output
 from hrrstream.model._errors import UsageError
@@ -63,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
     ):
         raise UsageError(f"{arguments.output} is being replayed; choose another output")
     raise_descriptor_limit()
-    writes_files = any(getattr(sink, "durable", False) for sink in sinks.values())
+    writes_files = any(map(is_durable, sinks.values()))
     with contextlib.ExitStack() as cleanup:
         live = LiveSink(**listen_options(arguments))
         cleanup.callback(live.release)

@@ -259,6 +259,13 @@ class Fanout:
             if outlet.closed:
                 thread.join()
 
+    def give_up(self) -> None:
+        """Stops waiting for the sinks that are not files and still have rows queued."""
+        with self._lock:
+            for outlet in self._others:
+                if outlet.backlog.parcels:
+                    outlet.cut_off("interrupted")
+
     def _close_outlets(self, outlets: list[Outlet], deadline: float, timeout: float) -> None:
         for outlet in outlets:
             outlet.closing = True

@@ -1,6 +1,7 @@
 """A process's place in its job, from the variables that launchers set. No others are read."""
 
 import os
+import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -67,10 +68,18 @@ def shared_job(environ: Mapping[str, str]) -> str | None:
     if job := _text(environ, _SLURM_JOBS) or job_identity(environ).job:
         return job
     if "TORCHELASTIC_RUN_ID" in environ and "MASTER_ADDR" in environ:
-        return f"torchrun-{_text(environ, ('MASTER_ADDR',))}:{_text(environ, ('MASTER_PORT',))}"
+        return _unnamed_torchrun_job(environ)
     if "PMI_RANK" in environ:
         return _hydra_job()
     return None
+
+
+def _unnamed_torchrun_job(environ: Mapping[str, str]) -> str:
+    """Nodes share only the rendezvous address. On one node, the agent's directory is new too."""
+    shared = [environ["MASTER_ADDR"], environ.get("MASTER_PORT")]
+    if environ.get("LOCAL_WORLD_SIZE") == environ.get("WORLD_SIZE"):
+        shared.append(environ.get("TORCHELASTIC_ERROR_FILE", "").partition("/attempt_")[0])
+    return f"torchrun-{zlib.crc32(ascii(shared).encode()):08x}"
 
 
 def _hydra_job() -> str | None:

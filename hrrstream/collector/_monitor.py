@@ -7,7 +7,7 @@ import resource
 import select
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from hrrstream.collector import _procfs
 from hrrstream.collector._procfs import Key
@@ -44,6 +44,11 @@ class Watched:
 
 
 class Monitor:
+    """`scan`, `sample` and `reap` yield after each process, so that other work can go between.
+
+    Beside a host's busy thread, every system call is followed by a 5 ms wait for the GIL.
+    """
+
     def __init__(
         self,
         variables: list[str],
@@ -137,7 +142,7 @@ class Monitor:
                 return self.watch(pid)
         return None
 
-    def scan(self, *, thoroughly: bool = False) -> None:
+    def scan(self, *, thoroughly: bool = False) -> Iterator[None]:
         """Looks for new processes. Pids are given out in order, so mostly a few need a look."""
         if not self.follows_children or not self._can_see:
             return
@@ -147,13 +152,16 @@ class Monitor:
         if thoroughly or now - self._walked_at > _WALK_SECONDS:
             self._walked_at = now
             roots = {*self.by_pid, *([os.getpid()] if self.claims else [])}
-            for pid in _procfs.descendants(roots):
-                self._consider(pid, descendant=True)
+            for pid in _procfs.with_descendants(roots):
+                if pid not in roots:
+                    self._consider(pid, descendant=True)
+                yield
             return
         self._unclaimed |= dict.fromkeys(range(previous + 1, self._newest_pid + 1), now)
         for pid, since in list(self._unclaimed.items()):
             if self._consider(pid) or now - since > FIRST_SAMPLE_SECONDS:
                 del self._unclaimed[pid]
+            yield
 
     def _consider(self, pid: int, descendant: bool = False) -> bool:
         """False if it is worth another look, as between fork and exec."""
@@ -167,14 +175,17 @@ class Monitor:
             return self.claims(pid) and self.watch(pid) is not None
         return True
 
-    def sample(self) -> None:
+    def sample(self) -> Iterator[None]:
         now = time.monotonic()
         for watched in [x for x in self.by_pid.values() if now - x.sampled_at >= x.interval]:
+            if watched.end_ts is not None:
+                continue
             if watched.interval < SAMPLE_SECONDS:
                 self.refresh(watched)
             watched.interval = min(2 * watched.interval, SAMPLE_SECONDS)
             if not self.measure(watched):
                 self._end(watched)
+            yield
 
     def measure(self, watched: Watched) -> bool:
         """False if the process has ended."""
@@ -220,10 +231,11 @@ class Monitor:
         self._oom_rises[counter] = rises
         return rises
 
-    def reap(self) -> None:
-        for pidfd, _ in self._epoll.poll(0):
-            if watched := self._by_pidfd.get(pidfd):
+    def reap(self) -> Iterator[None]:
+        for watched in [self._by_pidfd[pidfd] for pidfd, _ in self._epoll.poll(0)]:
+            if watched.end_ts is None:
                 self.end(watched)
+                yield
 
     def end(self, watched: Watched, wait_status: int | None = None) -> None:
         """Takes note of a death; of a zombie it also takes the last readings."""

@@ -21,6 +21,11 @@ _FLUSH_SECONDS = 0.8
 _Wait = Callable[[float | None], Awaitable[None]]
 
 
+def is_durable(sink: object) -> bool:
+    """Whether it is a file sink: what it has written outlives the collector."""
+    return bool(getattr(sink, "durable", False))
+
+
 def _describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
@@ -40,7 +45,7 @@ class Outlet:
     ) -> None:
         """`on_progress` is called with `lock` held."""
         self.name = name
-        self.durable = bool(getattr(sink, "durable", False))
+        self.durable = is_durable(sink)
         self.backlog = Backlog(lock, self._warn_of_drops)
         self.opened = self.closing = self.closed = False
         self.refusal: Error | OSError | None = None

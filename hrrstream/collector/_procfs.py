@@ -4,7 +4,7 @@ import fcntl
 import os
 import struct
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
@@ -130,16 +130,16 @@ def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
-def descendants(roots: Iterable[int]) -> list[int]:
-    """Parents before their children."""
+def with_descendants(roots: Iterable[int]) -> Iterator[int]:
+    """The roots, and then parents before their children."""
     found = list(roots)
-    seen, count = set(found), len(found)
+    seen = set(found)
     by_parent = None if os.path.exists("/proc/thread-self/children") else _children_by_parent()
     for pid in found:
         children = _children(pid) if by_parent is None else by_parent.get(pid, [])
-        found.extend(child for child in children if child not in seen)
-        seen.update(children)
-    return found[count:]
+        found.extend(new := [child for child in children if child not in seen])
+        seen.update(new)
+        yield pid
 
 
 def _children(pid: int) -> list[int]:

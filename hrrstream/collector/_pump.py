@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import trio
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from hrrstream._native_drain import Drain, Flush
 
 _LEAST_SCAN_SECONDS, _MOST_SCAN_SECONDS = 0.01, 0.1
+_SLICE_SECONDS = 0.02
 _DRAIN_SILENCE_SECONDS = 30.0
 _MAX_NOTICES = 100
 
@@ -63,14 +64,22 @@ class Pump:
     async def _wind_down(self) -> None:
         monitor = self._roster.monitor
         self._drain.close_rings()
-        monitor.scan(thoroughly=True)
+        await self._in_slices(monitor.scan(thoroughly=True))
         monitor.follows_children = False
         while True:
-            monitor.reap()
+            await self._in_slices(monitor.reap())
             await self._sync()
             if self._roster.is_empty:
                 return
             self._roster.finish_all()
+
+    async def _in_slices(self, work: Iterator[None]) -> None:
+        since = time.monotonic()
+        for _ in work:
+            if time.monotonic() - since > _SLICE_SECONDS:
+                self._drain.tick()
+                await trio.lowlevel.checkpoint()
+                since = time.monotonic()
 
     async def _sync(self) -> None:
         ticket, silence = self._drain.sync(), Stopwatch()
@@ -90,6 +99,7 @@ class Pump:
                 self._room = trio.Event()
             for step in self._drain.take():
                 self._hand_out(step, fanout)
+                self._drain.tick()  # Looking at many new processes can take long.
             self._synced = self._drain.synced()
             self._roster.settle(self._synced)
             self._progress.set()
@@ -127,13 +137,13 @@ class Pump:
     async def _notice_deaths(self) -> None:
         while True:
             await trio.lowlevel.wait_readable(self._roster.monitor.fileno())
-            self._roster.monitor.reap()
+            await self._in_slices(self._roster.monitor.reap())
 
     async def _look_around(self) -> None:
         monitor, counted_at = self._roster.monitor, time.monotonic()
         while True:
-            monitor.scan()
-            monitor.sample()
+            await self._in_slices(monitor.scan())
+            await self._in_slices(monitor.sample())
             now = time.monotonic()
             if now - counted_at > 1:
                 counted_at = now

@@ -66,6 +66,7 @@ class Session:
     buffers: Path
     drain: "Drain"
     roster: Roster
+    fanout: Fanout
     addresses: list[str]
 
     def __init__(self, settings: Settings) -> None:
@@ -111,7 +112,7 @@ class Session:
             processes=processes,
             events=events,
             lost=lost,
-            sinks={x.name: x for x in self._fanout.stats() if x.name in self.settings.sinks},
+            sinks={x.name: x for x in self.fanout.stats() if x.name in self.settings.sinks},
             silent_sources=list(self._pump.silent if self._pump else ()),
             warnings=list(self.scribe.warnings),
         )
@@ -146,7 +147,7 @@ class Session:
         if self._stop_requested:
             pump.stop()
         try:
-            await pump.run(self._fanout)
+            await pump.run(self.fanout)
         except BaseException:
             self.failed = True
             raise
@@ -175,10 +176,10 @@ class Session:
         awaited = [x for x in settings.asked_for if x in _sources.CATEGORIES and self._collects(x)]
         pump = Pump(self.drain, self.roster, self.id, awaited)
         sinks = {"live socket": live} | settings.sinks
-        self._fanout = Fanout(sinks, self._context(), on_room=pump.note_room)
+        self.fanout = Fanout(sinks, self._context(), on_room=pump.note_room)
         cleanup.callback(lambda: self.scribe.stop(None if self.failed else time.time_ns()))
-        cleanup.callback(self._fanout.close, settings.close_seconds)
-        self._fanout.open()
+        cleanup.callback(self.fanout.close, settings.close_seconds)
+        self.fanout.open()
         info = CollectorInfo(
             id=self.id,
             host=self._host,
@@ -191,7 +192,7 @@ class Session:
             sinks=list(settings.sinks),
             command=self.command,
         )
-        self.scribe.start(self.output, info, self._fanout.losses)
+        self.scribe.start(self.output, info, self.fanout.losses)
         _buffers.advertise(self.buffers, self.output, self._host)
         cleanup.callback(_buffers.withdraw, self.buffers, self.output, self._host)
         return pump

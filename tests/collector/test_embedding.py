@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import msgspec
 import pytest
@@ -16,6 +17,7 @@ from collector.support import Keeper, buffers_of, capture, names, records, start
 from helpers import ROOT, need_module, python_program, wait_until
 
 import hrrstream as hs
+from hrrstream.collector import _procfs
 
 MARKS = [sys.executable, "-c", "import hrrstream as hs; hs.mark('child')"]
 
@@ -255,3 +257,18 @@ def test_the_examples_in_the_manual(tmp_path):
         run_python(tmp_path, example)
     assert names(tmp_path / "run") == ["schedule"]
     assert [x.name for x in records(tmp_path / "requests", None)] == ["GET /"]
+
+
+def test_slow_looks_at_many_processes_cost_a_busy_one_nothing(tmp_path, monkeypatch):
+    """Beside a host's busy thread, each of the monitor's system calls waits for the GIL."""
+    read = _procfs.read
+    monkeypatch.setattr(_procfs, "read", lambda *path: time.sleep(0.01) or read(*path))
+    emits = "import hrrstream as hs\nwhile True: hs.mark('tick')"
+    idle = "exec 3<&0; for i in $(seq 30); do cat <&3 & done; wait"
+    with hs.Collector(tmp_path, sinks=[], buffer_size="8K", own_process=False) as collector:
+        env = os.environ | collector.env
+        with started([sys.executable, "-c", emits], env=env):
+            wait_until(lambda: collector.stats().events > 1000)
+            with started(["sh", "-c", idle], env=env):
+                wait_until(lambda: collector.stats().processes == 32)
+    assert collector.stats().lost == 0

@@ -2,6 +2,8 @@
 
 import asyncio
 import threading
+import time
+import types
 
 import pytest
 import trio
@@ -9,7 +11,7 @@ from collector.support import Keeper, names
 from helpers import wait_until
 
 import hrrstream as hs
-from hrrstream.collector import _backlog, _fanout, _spool
+from hrrstream.collector import _backlog, _fanout, _spool, _threads
 
 
 class Gated(Keeper):
@@ -146,3 +148,15 @@ def test_a_dirty_sink_is_flushed_unasked(tmp_path):
     with collector_with(tmp_path, sink := Buffering()):
         emit(10)
         wait_until(lambda: sink.flushed == 10)
+
+
+def test_time_spent_stopped_is_not_held_against_a_sink(tmp_path, gated, monkeypatch):
+    with collector_with(tmp_path, sink := gated(durable=True)) as collector:
+        emit(10)
+        wait_until(lambda: collector.stats().sinks["Gated"].queued)
+        collector._session.fanout.watch()
+        later = types.SimpleNamespace(monotonic=lambda: time.monotonic() + 3600)
+        monkeypatch.setattr(_threads, "time", later)
+        collector._session.fanout.watch()
+        sink.gate.set()
+    assert len(sink.records()) == 10

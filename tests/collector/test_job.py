@@ -190,3 +190,18 @@ def test_a_closed_stderr_keeps_messages_out_of_stdout(tmp_path):
     command = under_capture(tmp_path, sys.executable, "-c", "print('out')")
     result = subprocess.run(command, stdout=subprocess.PIPE, preexec_fn=lambda: os.close(2))
     assert (result.stdout, result.returncode) == (b"out\n", 0)
+
+
+def test_ctrl_c_gives_up_on_a_sink_that_is_behind(tmp_path):
+    (tmp_path / "stuck-1.dist-info").mkdir()
+    (tmp_path / "stuck-1.dist-info/entry_points.txt").write_text("[hrrstream.sinks]\nstuck=s:Stuck")
+    (tmp_path / "s.py").write_text(
+        "import time\nclass Stuck:\n  def write(self, batch): time.sleep(600)\n  close = write"
+    )
+    source, env = "import hrrstream as hs; hs.mark('hello')", os.environ | {"PYTHONPATH": tmp_path}
+    with capturing(tmp_path, source, "--sink=archive", "--sink=stuck", env=env) as running:
+        assert "waiting for the sink stuck" in running.stderr.readline()
+        running.send_signal(signal.SIGINT)
+        assert "(interrupted: " in running.stderr.read()
+        assert running.wait() == 0
+    assert names(tmp_path / "run") == ["hello"]

@@ -216,3 +216,10 @@ def test_the_demo(tmp_path):
     steps = [(x.rank, x.args["step"]) for x in records(tmp_path / "run") if x.name == "step"]
     assert sorted(steps) == [(rank, step) for rank in range(2) for step in range(3)]
     assert all(process.complete for process in hs.open(tmp_path / "run").processes)
+
+
+def test_the_flight_recorder_keeps_the_newest_rows(tmp_path):
+    source = "import hrrstream as hs\nfor i in range(200_000): hs.mark('tick', i=i)"
+    capture(tmp_path, source, "--sink=arrow", "--max-size=8M", "--buffer-size=64K")
+    kept = [record.args["i"] for record in records_so_far(tmp_path / "run")]
+    assert kept[0] > 0 and kept == list(range(kept[0], 200_000))

@@ -1,27 +1,24 @@
-"""Processes as seen from outside, and their place in a job."""
+"""Processes as seen from outside."""
 
 import os
 import signal
 import subprocess
-import sys
 
 import pytest
 from collector.support import (
     buffers_of,
     capture,
     capturing,
-    names,
     records,
     records_so_far,
     started,
     tell,
     unshare,
 )
-from helpers import HRRSTREAM, c_program, cli, need_program, python_program, wait_until
+from helpers import HRRSTREAM, c_program, cli, python_program, wait_until
 
 import hrrstream as hs
 from hrrstream.collector import _procfs
-from hrrstream.collector._launchers import JobIdentity, job_identity
 from hrrstream.collector._monitor import Monitor
 
 
@@ -173,40 +170,6 @@ def test_an_oom_kill_needs_evidence_for_each_death(tmp_path, monkeypatch, kills,
         for process in (first, second):
             os.kill(process.pid, number)
             os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
-            monitor.reap()
+            list(monitor.reap())
     monitor.close()
     assert [watched.oom_killed for watched in ended] == expected
-
-
-SLURM = {"SLURM_JOB_ID": "77", "SLURM_JOB_NODELIST": "n1", "SLURM_PROCID": "1", "SLURM_NTASKS": "2"}
-STEP = SLURM | {"SLURM_STEP_ID": "3", "SLURM_RESTART_COUNT": "1"}
-TORCH = {"RANK": "9", "WORLD_SIZE": "16", "TORCHELASTIC_RESTART_COUNT": "2"}
-
-
-@pytest.mark.parametrize(
-    ("environ", "expected"),
-    [
-        ({"RANK": "first", "WORLD_SIZE": "2"}, JobIdentity()),
-        (SLURM, JobIdentity(job="77")),
-        (STEP, JobIdentity("77", "3", 1, 2, 1)),
-        (STEP | {"PMI_RANK": "5", "PMI_SIZE": "8"}, JobIdentity("77", "3", 5, 8, 1)),
-        (STEP | TORCH | {"TORCHELASTIC_RUN_ID": "none"}, JobIdentity("77", "3", 9, 16, 2)),
-        (STEP | TORCH | {"TORCHELASTIC_RUN_ID": "x"}, JobIdentity("x", "3", 9, 16, 2)),
-    ],
-)
-def test_the_innermost_launcher_gives_the_rank(environ, expected):
-    assert job_identity(environ) == expected
-
-
-@pytest.mark.parametrize("one_each", [False, True])
-def test_mpirun_with_one_collector_or_one_for_each_rank(tmp_path, one_each):
-    mpirun = [need_program("mpirun.openmpi"), "--allow-run-as-root", "--oversubscribe", "-n", "2"]
-    ours = [*HRRSTREAM, "capture", "-o", tmp_path / "run", "--sink=jsonl", "--sink=archive", "--"]
-    program = [sys.executable, "-c", "import hrrstream as hs; hs.mark('hello')"]
-    command = [*mpirun, *ours, *program] if one_each else [*ours, *mpirun, *program]
-    subprocess.run(command, check=True, env=os.environ | {"PASSWORD": "hunter2"})
-    assert names(tmp_path / "run") == ["hello"] * 2
-    ranks = [x for x in hs.open(tmp_path / "run").processes if x.rank is not None]
-    assert sorted((x.rank, x.world_size) for x in ranks) == [(0, 2), (1, 2)]
-    assert ranks[0].job == ranks[1].job is not None
-    assert not any(b"hunter2" in x.read_bytes() for x in (tmp_path / "run").rglob("*.json*"))
