@@ -78,9 +78,9 @@ class LiveSink:
         # Counted for each listener, so that a crowd on TCP cannot lock out the private socket.
         connections: set[socket.socket] = set()
 
-        async def serve(audience: "Audience", connection: socket.socket) -> None:
+        async def serve(audience: "Audience", connection: socket.socket, crowded: bool) -> None:
             try:
-                await audience.serve(listener, connection, len(connections) > _MOST_CONNECTIONS)
+                await audience.serve(listener, connection, crowded)
             finally:
                 connections.discard(connection)
 
@@ -93,9 +93,13 @@ class LiveSink:
                 except OSError:  # Out of descriptors, or the peer gave up.
                     await trio.sleep(0.05)
                     continue
+                crowded = len(connections) >= _MOST_CONNECTIONS
+                if crowded and listener.tls:
+                    connection.close()  # To say why would take a handshake, which it could stall.
+                    continue
                 if self._audience is None:
                     from hrrstream.sinks._live_audience import Audience
 
                     self._audience = Audience(self._context, self._tracker)
                 connections.add(connection)
-                self._context.start_task(partial(serve, self._audience, connection))
+                self._context.start_task(partial(serve, self._audience, connection, crowded))

@@ -13,6 +13,11 @@ from hrrstream.live._protocol import Follow, Message, ProtocolError, Status
 from hrrstream.sinks._live_listeners import Listener
 
 _CHUNK_BYTES = 1 << 17
+_MOST_GLOB_BYTES = 1 << 15  # Compiling them holds the GIL.
+
+
+def _glob_bytes(request: Follow) -> int:
+    return sum(len(glob) + 1 for glob in request.filter.names)
 
 
 class Peer:
@@ -51,6 +56,8 @@ class Peer:
             request = await self._receive(protocol.MOST_REQUEST_BYTES)
             if not isinstance(request, Follow | Status):
                 raise ProtocolError("unknown request; upgrade the collector's hrrstream")
+            if isinstance(request, Follow) and _glob_bytes(request) > _MOST_GLOB_BYTES:
+                raise ProtocolError(f"names are over {_MOST_GLOB_BYTES:,} bytes; use wildcards")
             return request
         except ProtocolError as error:
             await self.send(protocol.Refused(str(error)))

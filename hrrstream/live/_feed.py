@@ -1,5 +1,6 @@
 """The queue between the threads that read a source and the one consumer of its batches."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -56,6 +57,7 @@ class FeedEnded(Exception):
 class Feed:
     def __init__(self, capacity: int = DEFAULT_CAPACITY) -> None:
         self._capacity = capacity
+        self._owner = os.getpid()
         self._changed = threading.Condition()
         self._remarks: deque[Gap | str] = deque()
         self._batches: deque[Batch] = deque()
@@ -162,6 +164,8 @@ class Feed:
                 self._wakers.discard(wake)
 
     def close(self) -> None:
+        if os.getpid() != self._owner:
+            return  # A forked child shares the connections, and its lock may be held for ever.
         with self._changing():
             self._closed.set()
             self._batches.clear()

@@ -7,7 +7,7 @@ Only batches that overlap a match are ever turned into Records.
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby, takewhile
 
 import msgspec
 
@@ -39,8 +39,10 @@ class Tree(msgspec.Struct):
 
 
 class _Kept:
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: Batch, horizon_before: int) -> None:
         self.batch = batch
+        self.horizon = max(horizon_before, batch.end_ts or 0)
+        """No row of this batch or an earlier one ends later."""
         self.weight = len(batch) + _BATCH_OVERHEAD_ROWS
         self.nodes: list[Node] | None = None
 
@@ -52,11 +54,11 @@ class Forest:
         self._complete_since = since_ts
         self._kept: deque[_Kept] = deque()
         self._weight = 0
-        self._children: dict[_SpanKey, deque[Node]] = defaultdict(deque)
+        self._children: dict[_SpanKey, dict[_Kept, list[Node]]] = defaultdict(dict)
         self._pending: deque[tuple[float, _Kept, set[int]]] = deque()
 
     def add(self, batch: Batch) -> None:
-        kept = _Kept(batch)
+        kept = _Kept(batch, self._kept[-1].horizon if self._kept else 0)
         self._kept.append(kept)
         self._weight += kept.weight
         matches = {
@@ -84,7 +86,7 @@ class Forest:
 
     def _grow(self, roots: list[Node]) -> list[Tree]:
         earliest = min(root.record.ts for root in roots)
-        for kept in self._kept:
+        for kept in takewhile(lambda kept: kept.horizon >= earliest, reversed(self._kept)):
             if (kept.batch.end_ts or 0) >= earliest:
                 self._nodes(kept)
         # Outermost first, so that a match inside another is shown once.
@@ -105,7 +107,9 @@ class Forest:
         return trees
 
     def _inside(self, span: Record) -> list[Node]:
-        children = self._children.get((span.process, span.id), ()) if span.kind == "span" else ()
+        if span.kind != "span" or (span.process, span.id) not in self._children:
+            return []
+        children = chain.from_iterable(self._children[span.process, span.id].values())
         return sorted(children, key=lambda node: (node.record.ts, node.record.seq), reverse=True)
 
     def _nodes(self, kept: _Kept) -> list[Node]:
@@ -113,7 +117,7 @@ class Forest:
             kept.nodes = [Node(record, kept.batch, row) for row, record in enumerate(kept.batch)]
             for node in kept.nodes:
                 if key := _parent_key(node.record):
-                    self._children[key].append(node)
+                    self._children[key].setdefault(kept, []).append(node)
         return kept.nodes
 
     def _forget(self, kept: _Kept) -> None:
@@ -121,9 +125,8 @@ class Forest:
         self._complete_since = max(self._complete_since, kept.batch.end_ts or 0)
         for key in {_parent_key(node.record) for node in kept.nodes or ()}:
             if key:
-                if rest := deque(n for n in self._children[key] if n.batch is not kept.batch):
-                    self._children[key] = rest
-                else:
+                del self._children[key][kept]
+                if not self._children[key]:
                     del self._children[key]
 
 

@@ -135,6 +135,7 @@ def test_bad_and_silent_clients_are_cut_off_and_harm_nobody(job):
         hello + frame(b"\xc1"): b"malformed",
         hello + frame(b"\x82\xa4type\xa6follow\xa1x" + b"\x91" * 100_000): b"malformed",
         hello + frame({"type": "follow", "filter": {"ranks": "all"}}): b"malformed",
+        hello + frame({"type": "follow", "filter": {"names": ["a"] * 20_000}}): b"use wildcards",
         hello + frame({"type": "dance"}): b"unknown request",
     }
     connections = [connect(job) for _ in cases]

@@ -100,3 +100,14 @@ def test_a_subscriber_hears_of_losses_that_its_filter_hides(tmp_path):
 
     with pytest.warns(CaptureWarning, match="pid 1 is losing events"):
         assert trio.run(main) == []
+
+
+def test_viewers_past_the_limit_are_told_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("hrrstream.sinks._live._MOST_CONNECTIONS", 1)
+
+    async def main():
+        async with serving(tmp_path, []) as sink, hs.subscribe(sink.socket):
+            with pytest.raises(hs.Error, match="too many viewers"):
+                await hs.subscribe(sink.socket).__aenter__()
+
+    trio.run(main)
