@@ -36,8 +36,9 @@ _DOMAINS = {
 _ALLOCATION = re.compile(r"(MEMORY_ALLOCATION|SCRATCH_MEMORY)_(VMEM_)?\w*?(ALLOC|FREE|RECLAIM)\w*")
 _FROM_HOST = re.compile(r"HtoD|HtoH|HOST_TO_", re.IGNORECASE)
 _TO_HOST = re.compile(r"DtoH|HtoH|_TO_HOST", re.IGNORECASE)
-_UNION_TERMS = 400  # SQLite allows 500 in one compound select.
-_NODE = 1
+# SQLite's time to create tables grows with their square, so further processes share these sets.
+_MAX_SETS = 32
+_ID_BITS = 53
 _READINGS_TO_KERNELS = """
 create temp table kernel_events (id integer primary key, event);
 insert or ignore into kernel_events
@@ -78,30 +79,25 @@ def _script(name: str) -> str:
 def _write(capture: Capture, database: sqlite3.Connection) -> None:
     schema = _script("_rocpd_tables.sql") + _script("_rocpd_views.sql")
     processes = {process.process: process for process in capture.processes}
-    writers: dict[int, _ProcessWriter] = {}
+    sets = [_TableSet(database, schema, number) for number in list(processes)[:_MAX_SETS] or [0]]
+    turns = itertools.cycle(sets)
     for number, batches in itertools.groupby(capture.batches(), lambda b: b.process.process):
+        tables = next(turns)
+        tables.begin(processes[number])
         for batch in batches:
-            if number not in writers:
-                process = processes.get(number, batch.process)
-                writers[number] = _ProcessWriter(database, schema, process)
             for record in batch:
-                writers[number].add(record)
-            writers[number].flush()
-        writers[number].finish()
-    suffixes = [writer.suffix for writer in writers.values()] or [_create(database, schema, 0)]
-    for table in re.findall(r"create (?:table|view) (\w+)\$uuid", schema):
-        parts = [f"select * from {table}{suffix}" for suffix in suffixes]
-        while len(parts) > _UNION_TERMS:
-            parts = [
-                f"select * from ({' union all '.join(parts[at : at + _UNION_TERMS])})"
-                for at in range(0, len(parts), _UNION_TERMS)
-            ]
-        database.execute(f"create view {table} as {' union all '.join(parts)}")
+                tables.add(record)
+            tables.flush()
+    for tables in sets:
+        tables.finish()
+    for name in re.findall(r"create (?:table|view) (\w+)\$uuid", schema):
+        parts = (f"select * from {name}{tables.suffix}" for tables in sets)
+        database.execute(f"create view {name} as {' union all '.join(parts)}")
     database.executescript(_script("_rocpd_totals.sql"))
 
 
 def _create(database: sqlite3.Connection, schema: str, process: int) -> str:
-    """Makes one process's tables and views, and returns their suffix."""
+    """Makes a set of tables and views, and returns their suffix."""
     guid = str(uuid.uuid5(uuid.NAMESPACE_OID, f"hrrstream {process}"))
     suffix = "_" + guid.replace("-", "_")
     database.executescript(f"begin; {Template(schema).substitute(uuid=suffix, guid=guid)} commit;")
@@ -111,31 +107,38 @@ def _create(database: sqlite3.Connection, schema: str, process: int) -> str:
     return suffix
 
 
-class _ProcessWriter:
-    def __init__(self, database: sqlite3.Connection, schema: str, process: Process) -> None:
-        self.suffix = _create(database, schema, process.process)
+class _TableSet:
+    def __init__(self, database: sqlite3.Connection, schema: str, number: int) -> None:
+        self.suffix = _create(database, schema, number)
         self._database = database
-        self._process = process
-        self._owner = {"nid": _NODE, "pid": process.pid}
         self._rows: dict[tuple[str, tuple[str, ...]], list[Sequence[Any]]] = defaultdict(list)
         self._ids: dict[str, dict[Any, int]] = defaultdict(dict)
+        self._taken: dict[str, set[int]] = defaultdict(set)
         self._events = self._dispatches = 0
-        self._string = functools.lru_cache(1 << 16)(self._intern)
-        self._track = functools.lru_cache(1 << 16)(self._new_track)
+        self._string = functools.lru_cache(1 << 12)(self._intern)
+        self._track = functools.lru_cache(1 << 12)(self._new_track)
         self._tracks = itertools.count(1)
+
+    def begin(self, process: Process) -> None:
+        """The records that follow are this process's."""
+        self._process = process
+        # Correlation ids are joined on within a guid, so each process has a range of its own.
+        self._id_base = len(self._ids["process"]) % 1024 << _ID_BITS
+        self._owner: dict[str, int] = {}
         machine = hashlib.sha256(process.host.encode(errors="replace")).hexdigest()[:32]
-        node = {"hash": int(machine[:15], 16), "machine_id": machine, "hostname": process.host}
-        self._insert("info_node", id=_NODE, **node)
+        identity = {"hash": int(machine[:15], 16), "machine_id": machine, "hostname": process.host}
+        self._owner["nid"] = self._once("node", process.host, **identity)
         known = {key: getattr(process, key) for key in ("rank", "world_size", "job", "complete")}
         times = {"init": process.start_ts, "start": process.start_ts}
         times |= {"fini": process.end_ts, "end": process.end_ts}
-        self._insert(
-            "info_process",
-            id=process.pid,
+        self._owner["pid"] = self._once(
+            "process",
+            process.process,
+            process.pid,
+            pid=process.pid,
             ppid=process.parent_pid,
             command=shlex.join(process.command),
             extdata=_json({"hrrstream": known}),
-            **self._owner,
             **times,
         )
 
@@ -161,18 +164,24 @@ class _ProcessWriter:
         self._insert("track", id=number, tid=tid, name_id=self._string(name), **self._owner)
         return number
 
-    def _once(self, table: str, key: Any, number: int | None = None, /, **values: Any) -> int:
-        """The id of the row of an info table that stands for `key`, which it adds if new."""
-        ids = self._ids[table]
+    def _once(self, table: str, key: Any, wanted: int = 1, /, **values: Any) -> int:
+        """The id of the row of an info table that stands for `key`, which it adds if new.
+
+        rocprofv3 uses pids, tids and stream numbers as ids, and so does this where they are free.
+        """
+        ids, taken = self._ids[table], self._taken[table]
         if key not in ids:
-            ids[key] = len(ids) + 1 if number is None else number
+            free = (n for n in itertools.count(len(ids) + 1) if n not in taken)
+            ids[key] = next(free) if wanted in taken else wanted
+            taken.add(ids[key])
             self._insert(f"info_{table}", id=ids[key], **self._owner, **values)
         return ids[key]
 
     def _agent(self, device: Any, kind: str = "GPU") -> int:
         index = _integer(device)
         indexes = dict.fromkeys(("absolute_index", "logical_index", "type_index"), index)
-        return self._once("agent", (kind, index), type=kind, name=f"{kind} {index}", **indexes)
+        key = (self._process.process, kind, index)
+        return self._once("agent", key, type=kind, name=f"{kind} {index}", **indexes)
 
     def _place(self, args: dict[str, Any]) -> dict[str, int]:
         stream = _integer(args.get("stream"))
@@ -186,7 +195,8 @@ class _ProcessWriter:
     def add(self, record: Record) -> None:
         args = record.args or {}
         thread = self._process.threads.get(record.tid)
-        tid = self._once("thread", record.tid, record.tid, tid=record.tid, name=thread)
+        key = (record.process, record.tid)
+        tid = self._once("thread", key, record.tid, tid=record.tid, name=thread)
         if record.kind != "span":
             event = self._event(record, _DOMAINS.get(record.category, record.category))
             track = self._track(tid, record.name)
@@ -223,11 +233,12 @@ class _ProcessWriter:
     def _event(self, record: Record, domain: str, *, caused: bool = False) -> int:
         """GPU work has no correlation id of its own in rocpd: it carries its launch's."""
         self._events += 1
-        parent = record.parent if record.parent_process is None else None
+        own_id = record.id and record.id + self._id_base
+        parent = None if record.parent_process else record.parent and record.parent + self._id_base
         own = {"kind": record.kind, "category": record.category}
         extra = {"track": record.track, "external": record.external, "value": record.value}
         extra |= {"open": True if record.kind == "span" and record.dur is None else None}
-        extra |= {"id": record.id, "name": record.name} if caused else {}
+        extra |= {"id": own_id, "name": record.name} if caused else {}
         if record.parent_process is not None:
             extra |= {"parent": record.parent, "parent_process": record.parent_process}
         extdata: dict[str, Any] = {
@@ -239,7 +250,7 @@ class _ProcessWriter:
             "event",
             id=self._events,
             category_id=self._string(domain),
-            stack_id=(parent if caused else record.id) or 0,
+            stack_id=(parent if caused else own_id) or 0,
             parent_stack_id=parent or 0,
             correlation_id=0,
             extdata=_json(extdata),
@@ -310,8 +321,6 @@ class _ProcessWriter:
 
     def finish(self) -> None:
         """Moves readings that a kernel caused to its event, where `counters_collection` looks."""
-        self._string.cache_clear()
-        self._track.cache_clear()
         if self._dispatches and self._ids["pmc"]:
             self._database.executescript(Template(_READINGS_TO_KERNELS).substitute(u=self.suffix))
 

@@ -179,7 +179,7 @@ def _write(batches: Batches, output: Path, progress: Callable[[float], None]) ->
     sinks = [ArchiveSink(COMPACT_LEVEL)]
     with warnings.catch_warnings(), CaptureWriter(prepare_output(output), sinks) as writer:
         # Ranks in containers share pids. Each gets a directory, and readers take them all.
-        warnings.filterwarnings("ignore", r"pid \S+ came again", CaptureWarning)
+        warnings.filterwarnings("ignore", r"pid.* again;", CaptureWarning)
         for placed in batches.processes:
             for batch in batches.of(placed, writer.collector):
                 writer.write(batch)

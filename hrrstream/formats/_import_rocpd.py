@@ -7,7 +7,7 @@ import contextlib
 import shlex
 import sqlite3
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -252,7 +252,7 @@ class _OwnProcess(msgspec.Struct):
 
 
 class _OwnEvent(msgspec.Struct):
-    kind: str
+    kind: Literal["span", "mark", "counter", "link", "retire", "loss"]
     category: str
     name: str | None = None
     id: int | None = None

@@ -171,11 +171,16 @@ def test_the_documented_views_answer(exported):
         query(path, f"select * from {view}")
 
 
-def test_more_processes_than_one_union_may_have(tmp_path, monkeypatch):
-    monkeypatch.setattr("hrrstream.formats._export_rocpd._UNION_TERMS", 2)
-    original = load(tmp_path, [event("X", "step", 0, pid, pid=pid) for pid in range(1, 6)])
-    export_rocpd(original.capture, tmp_path / "out.db")
-    assert query(tmp_path / "out.db", "select total_calls, total_duration from top") == [(5, 15)]
+def test_many_processes_share_tables_and_stay_apart(tmp_path):
+    path = tmp_path / "out.db"
+    export_rocpd(load(tmp_path, *(kineto(rank, rank * 1000) for rank in range(70))).capture, path)
+    assert query(path, "select count(distinct guid), count(*) from processes") == [(32, 70)]
+    launches = "select k.start - r.start, k.pid, k.tid, k.stream_id from kernels k"
+    launches += " join regions r on (r.stack_id, r.guid) = (k.stack_id, k.guid)"
+    assert query(path, launches) == [(18_000, 50, 51, 7)] * 70
+    result = load(tmp_path, path)
+    found = sorted((k.rank, k.ts - result.parent(k).ts) for k in result.of("kernel"))
+    assert found == [(rank, 18_000) for rank in range(70)]
 
 
 @needs_traces
