@@ -216,8 +216,7 @@ def test_an_installed_distribution_adds_sinks(tmp_path):
     subprocess.run([sys.executable, "-m", *install], check=True, capture_output=True)
     script = """if True:
         from hrrstream.model._errors import Error
-        from hrrstream.sinks._live import LiveSink
-from hrrstream.sinks._registry import make_sink
+        from hrrstream.sinks._registry import make_sink
         print(make_sink("tally").spec, make_sink("tally://there").spec)
         for name in ("broken", "odd", "absent"):
             try:
