@@ -1,6 +1,7 @@
 // A CUPTI without a GPU, built against the real headers. It behaves as the real one was seen to: a
-// record is made at launch with its kind's top bit set, a flush fills in those that have finished,
-// a buffer with an unfinished record is withheld, and a forced flush loses that record's times.
+// record is made at launch with its kind's top bit set, a flush fills them in up to the first
+// unfinished one, a buffer with an unfinished record is withheld, and a forced flush loses that
+// record's times.
 #include <dlfcn.h>
 
 #include <cstdlib>
@@ -89,18 +90,14 @@ int add(Record record, CUpti_ActivityKind kind, int device, int stream) {
 
 // Whether all of the buffer's records are complete.
 bool fill_in(const Buffer& buffer, bool forced) {
-  bool complete = true;
   for (size_t number : buffer.operations) {
     Operation& operation = state.operations[number];
-    if (!operation.end && !forced) {
-      complete = false;
-      continue;
-    }
+    if (!operation.end && !forced) return false;
     memcpy(operation.record + operation.times_offset, &operation.start, 2 * sizeof(uint64_t));
     __atomic_and_fetch(reinterpret_cast<uint32_t*>(operation.record), ~kUnfinished,
                        __ATOMIC_RELEASE);
   }
-  return complete;
+  return true;
 }
 
 }  // namespace
@@ -149,9 +146,10 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
   bool forced = flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED;
   state.forced_flushes += forced;
   std::vector<Buffer> done;
-  std::erase_if(state.buffers, [&](const Buffer& buffer) {
-    return fill_in(buffer, forced) && (done.push_back(buffer), true);
-  });
+  while (!state.buffers.empty() && fill_in(state.buffers.front(), forced)) {
+    done.push_back(state.buffers.front());
+    state.buffers.pop_front();
+  }
   lock.unlock();
   for (const Buffer& buffer : done) {
     memmove(buffer.theirs, buffer.written, buffer.used);

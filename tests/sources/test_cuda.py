@@ -9,7 +9,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, python_program
+from helpers import ROOT, python_program, wait_until
 
 import hrrstream as hs
 
@@ -111,9 +111,10 @@ def test_records_become_spans(tracing, mock, major):
 
 def test_each_record_is_stored_once_and_drops_are_counted(tracing, mock):
     body = """
-        held = launch("held", stream=8)
+        held = launch("k")
         for number in range(50_000):
-            finish(launch("k"), 1)
+            earlier, held = held, launch("k")
+            finish(earlier, 1)
             if number % 7000 == 0:
                 hs.flush()
         gpu.mock_drop(17)
@@ -164,7 +165,8 @@ STALL = """
     run("before")
     gpu.mock_call(RUNTIME, 1, 0, 20, 0); spin = launch("spin"); gpu.mock_call(RUNTIME, 1, 1, 20, 0)
     queued = launch("queued")
-    run("aside", stream=8)
+    if "ASIDE" in os.environ:
+        run("aside", stream=8)
     gpu.mock_call(RUNTIME, 3, 0, 21, 0)
     print(os.getpid(), flush=True)
     input()
@@ -183,15 +185,17 @@ def test_a_stalled_kernel_is_open_and_keeps_its_length(tracing, mock):
     assert names == {"spin", "cudaDeviceSynchronize"}
     start, forced = map(int, process.communicate("\n")[0].split())
     rows = {row.name: row for row in tracing.rows("kernel")}
-    assert sorted(kernels(tracing)) == ["aside", "before", "later", "queued", "spin"]
+    assert sorted(kernels(tracing)) == ["before", "later", "queued", "spin"]
     assert (rows["spin"].dur, rows["spin"].args["start_ns"]) == (2 * SECOND, start)
     assert (rows["queued"].dur, forced, hs.open(tracing.output).lost) == (1000, 0, 0)
 
 
-def test_a_cupti_that_hides_its_records_is_forced(tracing, mock):
-    process = tracing.start(program(mock(), STALL), "cuda", env={"MOCK_OPAQUE": "1"})
+@pytest.mark.parametrize("env", [{}, {"MOCK_OPAQUE": "1"}])
+def test_a_flush_is_forced_for_finished_work_that_is_out_of_sight(tracing, mock, env):
+    process = tracing.start(program(mock(), STALL), "cuda", env={"ASIDE": "1", **env})
     process.stdout.readline()
     tracing.wait_for_open("spin")
+    wait_until(lambda: "aside" in kernels(tracing))
     process.communicate("\n")
     rows = {row.name: row for row in tracing.rows("kernel")}
     assert sorted(rows) == ["aside", "before", "later", "spin"]
@@ -207,7 +211,7 @@ def test_a_killed_run_keeps_finished_and_open_kernels(tracing, mock):
     os.kill(pid, signal.SIGKILL)
     process.wait()
     lengths = {row.name: row.dur for row in tracing.rows("kernel")}
-    assert lengths == {"before": 1000, "aside": 1000, "spin": None}
+    assert lengths == {"before": 1000, "spin": None}
 
 
 def test_a_blocked_flush_shows_the_backlog(tracing, mock):

@@ -105,7 +105,7 @@ HANG = """
 
 @pytest.mark.parametrize("source", ["cuda", "cuda-api"])
 def test_a_spinning_kernel_is_open_until_released(tracing, job, source):
-    launches = "gpu.launch_spin(); gpu.launch_after(); gpu.launch_aside()"
+    launches = "gpu.launch_spin(); gpu.launch_after()"
     process = tracing.start(job(HANG.format(launches=launches, wait="gpu.synchronize()")), source)
     process.stdout.readline()
     spans = {
@@ -113,15 +113,42 @@ def test_a_spinning_kernel_is_open_until_released(tracing, job, source):
     }
     blocked = {"cudaDeviceSynchronize"} if source == "cuda-api" else set()
     assert spans == {"spin(int volatile*)", *blocked}
-    finished = Counter({"quick(int)": 3, "after()": 1})
+    finished = Counter({"quick(int)": 3})
     wait_until(lambda: Counter(names(tracing.rows("kernel"))) == finished)
 
     process.communicate("\n")
     *_, spin, after = (row for row in tracing.rows("kernel") if row.args["stream"] == 7)
     assert spin.dur > 2000 * MS
     assert 0 <= after.ts - (spin.args["start_ns"] + spin.dur) < 100 * MS
-    assert len(tracing.rows("kernel")) == 6
+    assert len(tracing.rows("kernel")) == 5
     assert hs.open(tracing.output).lost == 0
+
+
+def test_a_spinning_kernel_does_not_hide_other_streams(tracing, job):
+    launches = "gpu.launch_spin(); gpu.launch_aside()"
+    body = HANG.format(launches=launches, wait="gpu.synchronize(); gpu.launch_quick(1)")
+    process = tracing.start(job(body), "cuda")
+    process.stdout.readline()
+    wait_until(lambda: "after()" in names(tracing.rows("kernel")))
+    spans = tracing.wait_for_open("spin")
+    assert [x["name"] for x in spans if x["category"] == "kernel"] == ["spin(int volatile*)"]
+    process.communicate("\n")
+    assert [row.dur > 0 for row in tracing.rows("kernel")] == [True] * 6
+    assert hs.open(tracing.output).lost == 0
+
+
+def test_other_threads_launch_while_one_waits(tracing, job):
+    body = """
+        def launch_and_release():
+            time.sleep(1)
+            gpu.launch_aside()
+            gpu.release()
+        threading.Thread(target=launch_and_release).start()
+        gpu.launch_spin()
+        gpu.synchronize()
+    """
+    tracing.run(job(body), "cuda")
+    assert len(tracing.rows("kernel")) == 2
 
 
 def test_a_hang_inside_a_synchronous_copy_is_shown(tracing, job):

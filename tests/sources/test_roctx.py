@@ -6,7 +6,8 @@ import pytest
 import hrrstream as hs
 
 START = """
-import ctypes, json, threading
+import ctypes, gc, json, threading
+gc.collect()  # Python names a thread at its first event.
 api = ctypes.CDLL(None)
 api.roctxRangeStartA.restype = ctypes.c_uint64
 

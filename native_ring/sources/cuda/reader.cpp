@@ -1,6 +1,7 @@
 #include "sources/cuda/reader.hpp"
 
 #include <algorithm>
+#include <set>
 
 namespace hrrs::cuda {
 namespace {
@@ -14,6 +15,10 @@ size_t measure_record(const Cupti& cupti, Kind kind) {
   auto* bytes = reinterpret_cast<uint8_t*>(words.data());
   uint8_t* record = bytes;
   return cupti.next_record(bytes, words.size() * 8, &record) == kSuccess ? record - bytes : 0;
+}
+
+bool launched_before(const Work& one, const Work& other) {
+  return static_cast<int32_t>(one.correlation - other.correlation) < 0;  // the ids wrap
 }
 
 }  // namespace
@@ -77,7 +82,7 @@ void Reader::note_unfinished(const Unfinished& unfinished, Pass pass, Outcome& o
   unfinished_launches_.insert(work.correlation);
   auto [place, added] = queues_.try_emplace({work.device, work.stream}, Queue{unfinished, work, 0});
   Queue& queue = place->second;
-  if (static_cast<int32_t>(work.correlation - queue.first.work.correlation) < 0) {
+  if (launched_before(work, queue.first.work)) {
     queue.first = unfinished;
   } else {
     queue.last = work;
@@ -91,20 +96,37 @@ void Reader::note_unfinished(const Unfinished& unfinished, Pass pass, Outcome& o
   }
 }
 
-void Reader::show_stalls(Pass pass) {
+// Whether nothing that is unfinished on its device was launched before this queue's first.
+bool Reader::is_oldest(const Queue& queue) const {
+  return std::ranges::none_of(queues_, [&](const auto& other) {
+    const Work& work = other.second.first.work;
+    return work.device == queue.first.work.device && launched_before(work, queue.first.work);
+  });
+}
+
+int64_t Reader::waiting_since_ns(const Queue& queue) {
+  return std::max(queue.first.sighting.seen_ns, writer_.last_end_ns(queue.first.work));
+}
+
+void Reader::show_stalls(Pass pass, Outcome& outcome) {
   if (pass.flushed) writer_.end_backlogs();
-  for (const auto& [stream, queue] : queues_) {
+  std::map<uint32_t, int> streams, stalled_streams;  // by device
+  std::set<uint32_t> stalled_devices;
+  for (const auto& [key, queue] : queues_) {
     const auto& [work, sighting] = queue.first;
-    int64_t since = std::max(sighting.seen_ns, writer_.last_end_ns(work));
-    bool last_chance =
-        std::ranges::find(abandoned_, work.record, &Work::record) != abandoned_.end();
-    if (now_ns_ - since < kStallNs && !(last_chance && pass.forced)) continue;
-    if (pass.flushed || queue.count == 1) {
+    outcome.has_several_streams |= ++streams[work.device] > 1;
+    int64_t since = waiting_since_ns(queue);
+    if (pass.forced) writer_.open(work, sighting.unseen_ns, sighting.seen_ns);
+    if (pass.forced || now_ns_ - since < kStallNs) continue;
+    ++stalled_streams[work.device];
+    if (pass.flushed ? is_oldest(queue) : queues_.size() == 1 && queue.count == 1) {
       writer_.open(work, sighting.unseen_ns, sighting.seen_ns);
-    } else if (!writer_.is_open(work)) {
+      stalled_devices.insert(work.device);
+    } else if (!pass.flushed && !writer_.is_open(work)) {
       writer_.open_backlog(work, queue.last, queue.count, since);
     }
   }
+  for (uint32_t device : stalled_devices) outcome.stall_hides_work |= stalled_streams[device] > 1;
 }
 
 Reader::Outcome Reader::read(Pass pass) {
@@ -113,7 +135,7 @@ Reader::Outcome Reader::read(Pass pass) {
   Outcome outcome;
   std::vector<Buffer> buffers = buffers_.list();
   for (const Buffer& buffer : buffers) read_buffer(buffer, pass, outcome);
-  show_stalls(pass);
+  show_stalls(pass, outcome);
   for (const Work& work : abandoned_) writer_.abandon(work);
   for (const Buffer& buffer : buffers) {
     if (!buffer.returned) continue;

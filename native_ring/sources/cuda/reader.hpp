@@ -3,7 +3,9 @@
 // CUPTI withholds a buffer while any record in it is unfinished, which on a busy GPU is always. A
 // forced flush would get it back, but the unfinished records then never get their times. An
 // ordinary flush does fill in the times of finished records, in memory that is ours, so we read
-// them where they are. Forcing is kept for a CUPTI whose held buffers show nothing.
+// them where they are. It does so in launch order and stops at the first that is unfinished, so
+// forcing is still needed when a stalled kernel hides other streams' work, and for a CUPTI whose
+// held buffers show nothing.
 #pragma once
 
 #include <map>
@@ -31,6 +33,8 @@ class Reader {
   struct Outcome {
     int64_t oldest_unfinished_ns = INT64_MAX;  // when it was first seen
     int64_t oldest_unreadable_ns = INT64_MAX;  // when a held buffer that shows nothing was lent
+    bool has_several_streams = false;          // with unfinished work, on one device
+    bool stall_hides_work = false;
   };
 
   Outcome read(Pass pass);
@@ -61,7 +65,9 @@ class Reader {
 
   void read_buffer(const Buffer& buffer, Pass pass, Outcome& outcome);
   void note_unfinished(const Unfinished& unfinished, Pass pass, Outcome& outcome);
-  void show_stalls(Pass pass);
+  void show_stalls(Pass pass, Outcome& outcome);
+  bool is_oldest(const Queue& queue) const;
+  int64_t waiting_since_ns(const Queue& queue);
   size_t record_size(const Buffer& buffer, size_t offset) const;
 
   const Cupti& cupti_;

@@ -118,37 +118,54 @@ void Tracer::follow_collectors() {
   }
 }
 
-Reader::Outcome Tracer::read(bool flush, int64_t open_before_ns) {
-  if (flush) flushed_ = buffers_.list().empty() || flusher_.flush(false, kFlushPatience);
-  Reader::Outcome outcome = reader_.read({flushed_, false, open_before_ns});
-  bool must_force = open_before_ns ? outcome.oldest_unreadable_ns <= open_before_ns
-                                   : outcome.oldest_unreadable_ns < epoch_ns() - kStallNs;
-  if (flush && flushed_ && must_force) {
-    flushed_ = flusher_.flush(true, kFlushPatience);
-    outcome = reader_.read({flushed_, true, open_before_ns ? INT64_MAX : 0});
-  }
-  if (size_t dropped = 0; flush && flushed_ && cupti_.take_dropped(nullptr, 0, &dropped) == 0) {
+void Tracer::count_drops() {
+  if (size_t dropped = 0; flushed_ && cupti_.take_dropped(nullptr, 0, &dropped) == kSuccess) {
     dropped_ += dropped;
   }
   if (size_t dropped = dropped_.exchange(0)) hrrs_count_lost(dropped);
+}
+
+Reader::Outcome Tracer::flush_and_read(bool forced, int64_t open_before_ns) {
+  flushed_ = buffers_.list().empty() || flusher_.flush(forced, kFlushPatience);
+  Reader::Outcome outcome = reader_.read({flushed_, forced && flushed_, open_before_ns});
+  count_drops();
   return outcome;
+}
+
+void Tracer::write_finished() {
+  Reader::Outcome outcome = flush_and_read();
+  bool hidden = outcome.stall_hides_work || outcome.oldest_unreadable_ns < epoch_ns() - kStallNs;
+  if (flushed_ && hidden) flush_and_read(true);
 }
 
 void Tracer::settle() {
   auto deadline = Clock::now() + kSettleTime;
-  Reader::Outcome outcome = read(true);
+  Reader::Outcome outcome = flush_and_read();
   int64_t asked_ns = epoch_ns();
   while (std::min(outcome.oldest_unfinished_ns, outcome.oldest_unreadable_ns) <= asked_ns) {
-    if (Clock::now() >= deadline) return void(read(true, asked_ns));
+    if (Clock::now() >= deadline) {
+      bool hidden = outcome.has_several_streams || outcome.oldest_unreadable_ns <= asked_ns;
+      bool forced = flushed_ && hidden;
+      return void(flush_and_read(forced, forced ? INT64_MAX : asked_ns));
+    }
     std::this_thread::sleep_for(5ms);
-    outcome = read(true);
+    outcome = flush_and_read();
   }
 }
 
 void Tracer::serve(int requests) {
   std::lock_guard lock(control_);
-  if (on_ && !finished_) requests& kSettle ? settle() : void(read(requests & kWriteFinished));
-  if (requests & kYield && on_ && !finished_) give_up(kRival);
+  if (on_ && !finished_) {
+    if (requests & kExit) writer_.end_abandoned();
+    if (requests & kSettle) {
+      settle();
+    } else if (requests & kWriteFinished) {
+      write_finished();
+    } else {
+      reader_.read({flushed_, false, 0});  // a buffer has come back full
+    }
+    if (requests & kYield) give_up(kRival);
+  }
   if (requests & kExit) finished_ = true;
 }
 

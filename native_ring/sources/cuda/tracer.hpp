@@ -39,7 +39,9 @@ class Tracer {
  private:
   void run();
   void serve(int requests);
-  Reader::Outcome read(bool flush, int64_t open_before_ns = 0);
+  Reader::Outcome flush_and_read(bool forced = false, int64_t open_before_ns = 0);
+  void write_finished();
+  void count_drops();
   void settle();
   void switch_on();
   void switch_off();

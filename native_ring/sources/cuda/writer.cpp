@@ -150,12 +150,16 @@ void Writer::end_uncertain(Open& open, int64_t end_ns) {
   hrrs_end_at(&open.span, std::max(end_ns, open.start_ns), fields.data(), fields.size());
 }
 
-void Writer::end_all() {
-  int64_t now = epoch_ns();
-  for (auto& [record, open] : open_) end_uncertain(open, now);
+void Writer::end_abandoned() {
   for (auto& [key, stream] : streams_) {
-    for (Open& open : stream.abandoned) end_uncertain(open, now);
+    for (Open& open : stream.abandoned) end_uncertain(open, epoch_ns());
+    stream.abandoned.clear();
   }
+}
+
+void Writer::end_all() {
+  for (auto& [record, open] : open_) end_uncertain(open, epoch_ns());
+  end_abandoned();
   end_backlogs();
   open_.clear();
   streams_.clear();

@@ -30,7 +30,8 @@ class Writer {
   // otherwise it is counted as lost.
   void abandon(const Work& work);
 
-  // Ends whatever is open, marked as uncertain, for when no more records will come.
+  // For when no more records will come: end what is open, marked as uncertain.
+  void end_abandoned();
   void end_all();
 
   // Says that CUPTI cannot be asked how far `count` operations of a stream have got.
