@@ -20,6 +20,7 @@ _RECORDS = {
     "cuda": "kernels, copies and sets",
     "cuda-api": "CUDA runtime and driver calls",
     "hip": "HIP runtime calls",
+    "retire": "a row for each id once nothing more can refer to it",
 }
 
 # Run in a child, so that NVIDIA's libraries never enter the collector.

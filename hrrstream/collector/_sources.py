@@ -20,6 +20,7 @@ CATEGORIES: dict[str, tuple[str, ...]] = {
     "cuda": ("kernel", "memcpy", "memset"),
     "cuda-api": ("cuda",),
     "hip": ("hip",),
+    "retire": (),  # Its rows are a kind of their own, whatever the span's category.
 }
 DEFAULT_SOURCES = ("process", "nvtx", "roctx", "gc")
 PYTHON_SOURCES = ("gc", "python", "log", "torch")
@@ -41,6 +42,7 @@ _SILENCE = {
     "cuda": "the program ran no kernel, copy or set on an NVIDIA GPU",
     "cuda-api": "the program made no CUDA call",
     "hip": "the program called no shared HIP runtime, or cleared LD_PRELOAD",
+    "retire": "the program ended no span",
 }
 
 

@@ -41,7 +41,8 @@ class Tracing:
 
     def rows(self, *categories, output=None):
         records = hs.open(self.directory / output if output else self.output).records()
-        return sorted((x for x in records if x.category in categories), key=lambda x: x.ts)
+        rows = (x for x in records if x.category in categories and x.kind != "retire")
+        return sorted(rows, key=lambda x: x.ts)
 
     def open_spans(self):
         lines = cli("status", self.output, "--json").stdout.splitlines()

@@ -122,7 +122,14 @@ void Tracer::count_drops() {
   if (size_t dropped = 0; flushed_ && cupti_.take_dropped(nullptr, 0, &dropped) == kSuccess) {
     dropped_ += dropped;
   }
-  if (size_t dropped = dropped_.exchange(0)) hrrs_count_lost(dropped);
+  size_t dropped = dropped_.exchange(0);
+  if (!dropped) return;
+  hrrs_count_lost(dropped);
+  if (!std::exchange(has_dropped_, true)) {
+    hrrs_private_notice("cuda",
+                        "CUPTI dropped records for want of buffers, because too much GPU work was "
+                        "queued or the collector fell behind");
+  }
 }
 
 Reader::Outcome Tracer::flush_and_read(bool forced, int64_t open_before_ns) {
@@ -156,7 +163,10 @@ void Tracer::settle() {
 void Tracer::serve(int requests) {
   std::lock_guard lock(control_);
   if (on_ && !finished_) {
-    if (requests & kExit) writer_.end_abandoned();
+    if (requests & kExit) {
+      flush_and_read();
+      writer_.end_abandoned();
+    }
     if (requests & kSettle) {
       settle();
     } else if (requests & kWriteFinished) {

@@ -55,6 +55,7 @@ class Tracer {
   Writer writer_;
   Reader reader_{cupti_, buffers_, launches_, writer_};
   std::atomic<size_t> dropped_ = 0;
+  bool has_dropped_ = false;
   bool forked_ = false;
 
   std::timed_mutex control_;  // held while CUPTI is switched or records are read

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "producer/internal.h"
 #include "sources/common/fields.hpp"
@@ -141,6 +142,12 @@ void Writer::abandon(const Work& work) {
     stream_of(work).abandoned.push_back(open.mapped());
   } else if (hrrs_private_audience("cuda", work.device, epoch_ns())) {
     hrrs_count_lost(1);
+    if (!std::exchange(has_lost_, true)) {
+      hrrs_private_notice(
+          "cuda",
+          "CUPTI gave no times for some GPU work, which is counted as lost. That happens to work "
+          "queued behind a kernel that stalls while other streams are in use");
+    }
   }
 }
 

@@ -67,6 +67,7 @@ class Writer {
   Launches& launches_;
   int64_t clock_offset_ns_;
   bool has_parents_ = false;
+  bool has_lost_ = false;
   std::map<std::pair<uint32_t, uint32_t>, Stream> streams_;
   std::unordered_map<const uint8_t*, Open> open_;
   std::unordered_map<std::string, std::string, Hash, std::equal_to<>> demangled_;
