@@ -11,6 +11,7 @@ from hrrstream import _producer
 
 _TOOL = "hrrstream"
 _MAIN_MODULES = ("__main__", "__mp_main__")
+_OUR_PACKAGE = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
@@ -41,7 +42,7 @@ def _selector(
             names += ["__main__", file.rpartition("/")[2].removesuffix(".py")]
             if spec := getattr(sys.modules.get("__main__"), "__spec__", None):
                 names.append(spec.name)
-        if names[0].partition(".")[0] == "hrrstream":
+        if file.startswith(_OUR_PACKAGE):
             return False
         if exclude and any(map(exclude.match, names)):
             return False
