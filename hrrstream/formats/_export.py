@@ -54,7 +54,7 @@ def _write(selection: Selection, format: str, path: Path, scratch: Path | None) 
     if format == "rocpd":
         from hrrstream.formats._export_rocpd import export_rocpd
 
-        return export_rocpd(selection.as_capture(), path)
+        return export_rocpd(selection.as_capture(), path, selection.open_spans)
     if format == "parquet":
         from hrrstream.formats._export_parquet import export_parquet
 

@@ -13,7 +13,7 @@ import shlex
 import sqlite3
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib import resources
 from pathlib import Path
 from string import Template
@@ -24,6 +24,9 @@ import msgspec
 from hrrstream.model._errors import Error
 from hrrstream.model._structs import Process, Record
 from hrrstream.store._capture import Capture
+
+OpenSpans = Callable[[Process], Iterable[Record] | None]
+"""Gives the spans that a process is still inside, which are not rows yet."""
 
 _DOMAINS = {
     "hip": "HIP_RUNTIME_API",
@@ -52,7 +55,9 @@ drop table kernel_events;
 """
 
 
-def export_rocpd(capture: Capture, path: str | os.PathLike[str]) -> None:
+def export_rocpd(
+    capture: Capture, path: str | os.PathLike[str], open_spans: OpenSpans = lambda process: None
+) -> None:
     """Replaces `path` once the database is whole."""
     target = Path(path)
     if target.exists() and not target.is_file():
@@ -62,7 +67,7 @@ def export_rocpd(capture: Capture, path: str | os.PathLike[str]) -> None:
         draft.touch(0o600)
         with contextlib.closing(sqlite3.connect(draft)) as database:
             database.executescript("pragma journal_mode = off; pragma synchronous = off")
-            _write(capture, database)
+            _write(capture, open_spans, database)
             database.commit()
         draft.replace(target)
     except (sqlite3.Error, OSError) as error:
@@ -76,18 +81,25 @@ def _script(name: str) -> str:
     return resources.files("hrrstream.formats").joinpath(name).read_text()
 
 
-def _write(capture: Capture, database: sqlite3.Connection) -> None:
+def _write(capture: Capture, open_spans: OpenSpans, database: sqlite3.Connection) -> None:
     schema = _script("_rocpd_tables.sql") + _script("_rocpd_views.sql")
     processes = {process.process: process for process in capture.processes}
     sets = [_TableSet(database, schema, number) for number in list(processes)[:_MAX_SETS] or [0]]
     turns = itertools.cycle(sets)
-    for number, batches in itertools.groupby(capture.batches(), lambda b: b.process.process):
+    latest = (capture.time_range() or (0, 0))[1]
+
+    def write_process(process: Process, batches: Iterable[Iterable[Record]]) -> None:
         tables = next(turns)
-        tables.begin(processes[number])
-        for batch in batches:
-            for record in batch:
+        tables.begin(process, process.end_ts or latest)
+        for records in itertools.chain(batches, [open_spans(process) or ()]):
+            for record in records:
                 tables.add(record)
             tables.flush()
+
+    for number, batches in itertools.groupby(capture.batches(), lambda b: b.process.process):
+        write_process(processes.pop(number), batches)
+    for process in processes.values():
+        write_process(process, ())
     for tables in sets:
         tables.finish()
     for name in re.findall(r"create (?:table|view) (\w+)\$uuid", schema):
@@ -119,9 +131,10 @@ class _TableSet:
         self._track = functools.lru_cache(1 << 12)(self._new_track)
         self._tracks = itertools.count(1)
 
-    def begin(self, process: Process) -> None:
+    def begin(self, process: Process, end: int) -> None:
         """The records that follow are this process's."""
         self._process = process
+        self._end = end
         # Correlation ids are joined on within a guid, so each process has a range of its own.
         self._id_base = len(self._ids["process"]) % 1024 << _ID_BITS
         self._owner: dict[str, int] = {}
@@ -205,8 +218,7 @@ class _TableSet:
                 self._add_reading(record, event, args)
             return
         # A span that never ended runs to its process's end, and says so in its extdata.
-        end = max(record.ts, self._process.end_ts or 0)
-        end = end if record.dur is None else record.ts + record.dur
+        end = max(record.ts, self._end) if record.dur is None else record.ts + record.dur
         row = {"tid": tid, "start": record.ts, "end": end, **self._owner}
         if record.category == "kernel":
             self._add_kernel(record, args, row)

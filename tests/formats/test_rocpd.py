@@ -7,8 +7,10 @@ from importlib import resources
 from string import Template
 
 import pytest
+from helpers import cli
 from importing import TRACES, event, kineto, load, needs_traces
 
+import hrrstream as hs
 from hrrstream.formats._export_rocpd import export_rocpd
 from hrrstream.model._errors import CaptureWarning, Error
 
@@ -181,6 +183,18 @@ def test_many_processes_share_tables_and_stay_apart(tmp_path):
     result = load(tmp_path, path)
     found = sorted((k.rank, k.ts - result.parent(k).ts) for k in result.of("kernel"))
     assert found == [(rank, 18_000) for rank in range(70)]
+
+
+def test_a_running_capture_exports_with_its_open_spans(tmp_path):
+    run, path = tmp_path / "run", tmp_path / "out.db"
+    with hs.Collector(run, categories="user"), hs.span("hung"):
+        hs.mark("tick", step=3)
+        hs.flush()
+        cli("export", run, "--format", "rocpd", "-o", path)
+    cli("export", run, "--name", "hung", "-o", tmp_path / "ended.db")
+    names = "select name, json_extract(extdata, '$.hrrstream.open') from regions_and_samples"
+    assert query(path, names) == [("hung", 1), ("tick", None)]
+    assert query(tmp_path / "ended.db", names) == [("hung", None)]
 
 
 @needs_traces
