@@ -9,7 +9,7 @@ import duckdb
 import msgspec
 
 from hrrstream.analysis._capture import Capture
-from hrrstream.analysis._sql import connect, explained
+from hrrstream.analysis._sql import connect, explained, quoted
 from hrrstream.model._errors import UsageError
 from hrrstream.model._text import valid_text
 
@@ -56,7 +56,7 @@ def _printable_form(connection: duckdb.DuckDBPyConnection, statement: duckdb.Sta
         return statement.query
     names = (name.replace('"', '""') for name in _distinct(relation.columns))
     columns = (f'#{n + 1}{"::varchar" * as_text[n]} as "{name}"' for n, name in enumerate(names))
-    return f"select {', '.join(columns)} from ({relation.sql_query()}\n)"
+    return f"select {', '.join(columns)} from query({quoted(statement.query)})"
 
 
 def _rows(cursor: duckdb.DuckDBPyConnection, some: list[Any]) -> Iterator[Sequence[Any]]:

@@ -43,6 +43,10 @@ def connect(capture: Capture) -> duckdb.DuckDBPyConnection:
     return connection
 
 
+def quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
 @contextlib.contextmanager
 def explained() -> Iterator[None]:
     """Turns DuckDB's errors, which run to many lines and quote the query, into ours."""

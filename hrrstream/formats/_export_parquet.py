@@ -12,7 +12,7 @@ import msgspec
 
 from hrrstream.analysis._output import check_output, replacing
 from hrrstream.analysis._selection import Selection
-from hrrstream.analysis._sql import ArrowSource, explained, new_connection
+from hrrstream.analysis._sql import ArrowSource, explained, new_connection, quoted
 from hrrstream.model._batch import Batch
 from hrrstream.model._errors import UsageError
 from hrrstream.model._schema import arrow_stream, events_schema
@@ -81,14 +81,10 @@ def _copy(
     connection.register("events", ArrowSource(lambda: arrow_stream(events_schema(), batches())))
     with explained():
         connection.execute(
-            f"copy ({query}) to {_quoted(str(path))} (format parquet, compression zstd, "
-            f"kv_metadata {{'hrrstream.processes': {_quoted(rows)}}}{options})"
+            f"copy ({query}) to {quoted(str(path))} (format parquet, compression zstd, "
+            f"kv_metadata {{'hrrstream.processes': {quoted(rows)}}}{options})"
         )
 
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0))
-
-
-def _quoted(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"

@@ -34,7 +34,7 @@ def test_json_has_args_as_an_object_and_exact_times(run):
 def test_every_type_and_repeated_column_names_can_be_printed(run):
     sql = """select 1 a, 2 a, 1.5 d, 'nan'::double nan, make_timestamp_ns(ts) t, to_timestamp(0) z,
         interval 1 day i, 'x'::blob b, [1] l, {'k': 1} s, threads, 2::hugeint << 70 h
-        from events join processes using (process) order by ts limit 1"""
+        from events join processes using (process) order by ts limit 1; -- the end"""
     [found] = json_rows("query", run, sql)
     assert found.pop("z").startswith(("1970", "1969"))
     assert found == {
