@@ -36,7 +36,7 @@ class Watch:
         else:
             self._ask()
             # On a thread, so that a collector that does not answer cannot freeze the screen.
-            threading.Thread(target=self._keep_asking, args=(interval,), daemon=True).start()
+            self._feed.spawn(lambda: self._keep_asking(interval))
 
     def absorb(self, seconds: float) -> None:
         """Takes in batches for this long, or until the capture ends."""

@@ -77,7 +77,8 @@ def _worth_a_line(status: Status) -> list[str]:
 
 def _totals(screen: Screen) -> str:
     states = screen.status.states
-    counts = ", ".join(f"{n:,} {name}" for name, n in Counter(s.state for s in states).items())
+    kinds = Counter("finished" if s.process.exit_code == 0 else s.state for s in states)
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
     running = [state for state in states if state.state != "dead"]
     readings = (counter for state in running for counter in state.counters)
     cpu = [c.value or 0 for c in readings if (c.category, c.name) == ("process", "cpu_percent")]

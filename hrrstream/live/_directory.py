@@ -98,8 +98,7 @@ class DirectorySource:
             failures = [(info, answer) for info, answer in answers if isinstance(answer, Error)]
             for _, answer in answers:
                 if isinstance(answer, Follower):
-                    threads.append(Thread(target=run, args=(answer,), daemon=True))
-                    threads[-1].start()
+                    threads.append(feed.spawn(partial(run, answer)))
             unreached = {info.id for info, _ in failures}
             if known:
                 unreached |= {info.id for info in fresh if info.ended_ts is not None}

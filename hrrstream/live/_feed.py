@@ -1,10 +1,12 @@
 """The queue between the threads that read a source and the one consumer of its batches."""
 
+import atexit
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import msgspec
 
@@ -14,6 +16,7 @@ from hrrstream.model._structs import Process
 DEFAULT_CAPACITY = 128 << 20
 TOO_SLOW = "this viewer could not keep up"
 _BATCH_OVERHEAD = 2048
+_EXIT_SECONDS = 0.5
 
 
 class Gap(msgspec.Struct):
@@ -83,7 +86,22 @@ class Feed:
             with self._changing():
                 self._ended = True
 
-        threading.Thread(target=run, name="hrrstream-feed", daemon=True).start()
+        self.spawn(run)
+
+    def spawn(self, work: Callable[[], object]) -> threading.Thread:
+        """A thread that is waited for at exit. `work` has to end soon after `close`."""
+
+        def run() -> None:
+            try:
+                with suppress(FeedClosed):
+                    work()
+            finally:
+                del _running[thread]
+
+        thread = threading.Thread(target=run, name="hrrstream-feed", daemon=True)
+        _running[thread] = self
+        thread.start()
+        return thread
 
     def mark_ready(self) -> None:
         """Says that every event from now on will be seen."""
@@ -188,3 +206,18 @@ class Feed:
             self._changed.notify_all()
             while self._wakers:
                 self._wakers.pop()()
+
+
+_running: dict[threading.Thread, Feed] = {}
+
+
+@atexit.register
+def _stop_threads() -> None:
+    """Python kills a daemon thread as it returns from native code, which aborts in C++."""
+    running = _running.copy()
+    for feed in running.values():
+        feed.close()
+    deadline = time.monotonic() + _EXIT_SECONDS
+    for thread in running:
+        if thread.is_alive():
+            thread.join(max(0.0, deadline - time.monotonic()))

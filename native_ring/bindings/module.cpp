@@ -2,6 +2,8 @@
 #include "bindings/module.hpp"
 
 NB_MODULE(_native, module) {
+  // Daemon threads may hold batches at exit, and that is nothing to tell the user about.
+  nanobind::set_leak_warnings(false);
   hrrs::bind_columns(module);
   hrrs::bind_drain(module);
   hrrs::bind_analysis(module);

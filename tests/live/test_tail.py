@@ -127,8 +127,9 @@ with hs.span("request", n=1) as request:
     assert re.search(r"user     other .*\n.*user       outside ", text)
 
 
-def test_ends_on_a_closed_pipe_even_when_the_job_is_quiet(job):
-    job.do("hs.mark('only'); hs.flush()")
+@pytest.mark.parametrize("events", [1, 500_000])
+def test_ends_cleanly_on_a_closed_pipe_whether_the_job_is_quiet_or_busy(job, events):
+    job.do(f"for _ in range({events}): hs.mark('only')\nhs.flush()")
     words = [*HRRSTREAM, "tail", job.output, "--from-start", "--name", "only"]
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as tail:
         assert b"only" in tail.stdout.readline()
