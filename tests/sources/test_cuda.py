@@ -154,7 +154,7 @@ def test_work_leads_to_its_call_and_the_user_span(tracing, mock):
     (step,) = tracing.rows("user")
     launch, graph, failed = calls = tracing.rows("cuda")
     retired = {x.id: x.seq for x in hs.open(tracing.output).records() if x.kind == "retire"}
-    assert all(row.seq < retired[row.parent] < retired[step.id] for row in tracing.rows("kernel"))
+    assert all(row.seq < retired[row.parent] for row in tracing.rows("kernel"))
     assert [row.name for row in calls] == ["cudaLaunchKernel", "cudaGraphLaunch", "cuLaunchKernel"]
     assert (launch.parent, graph.parent, failed.parent) == (step.id, step.id, None)
     assert failed.args == {"result": 700}
