@@ -37,11 +37,13 @@ def _selector(
     include: re.Pattern[str] | None, exclude: re.Pattern[str] | None
 ) -> Callable[[object, str], bool]:
     def is_wanted(module: object, file: str) -> bool:
-        names = [module if isinstance(module, str) else ""]
+        """Must raise nothing of its own: what it raises is taken to be a signal handler's."""
+        module = module if type(module) is str else ""
+        names = [module]
         if module in _MAIN_MODULES:
             names += ["__main__", file.rpartition("/")[2].removesuffix(".py")]
-            if spec := getattr(sys.modules.get("__main__"), "__spec__", None):
-                names.append(spec.name)
+            spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+            names.append(str(getattr(spec, "name", module)))
         if file.startswith(_OUR_PACKAGE):
             return False
         if exclude and any(map(exclude.match, names)):

@@ -59,8 +59,10 @@ Function* describe_function(const PyCodeObject* code) {
   const Ref answer(PyObject_CallFunction(Ref::to(is_wanted), "OO", module ? module.get() : Py_None,
                                          code->co_filename));
   if (!answer) {
-    swallow_error();  // Near the recursion limit, say. The next call asks again.
-    return nullptr;
+    const bool ours =
+        PyErr_ExceptionMatches(PyExc_RecursionError) || PyErr_ExceptionMatches(PyExc_MemoryError);
+    ours ? PyErr_Clear() : defer_error();
+    return nullptr;  // The next call asks again.
   }
   if (Function* met_meanwhile = known_function(object)) return met_meanwhile;
   Function* function = answer == Py_True ? describe_function(code) : &excluded;

@@ -70,7 +70,11 @@ void prepare(Thread& thread) {
 void swallow_error() {
   const bool stops_program =
       PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) || PyErr_ExceptionMatches(PyExc_SystemExit);
-  if (!stops_program || gettid() != getpid()) return PyErr_Clear();
+  stops_program ? defer_error() : PyErr_Clear();
+}
+
+void defer_error() {
+  if (gettid() != getpid()) return PyErr_Clear();  // Handlers run on the main thread only.
   PyObject *type, *exception, *traceback;
   PyErr_Fetch(&type, &exception, &traceback);
   PyErr_NormalizeException(&type, &exception, &traceback);

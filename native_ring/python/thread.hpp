@@ -63,6 +63,9 @@ class InRuntime {
 // handler may have raised to stop the program is raised again once our call has returned.
 void swallow_error();
 
+// As swallow_error, where any exception at all must have come from a signal handler.
+void defer_error();
+
 void init_threads();
 
 }  // namespace hrrs::python

@@ -189,8 +189,8 @@ def test_a_retained_id_retires_at_its_last_release_only(trace):
         """,
         *("--trace", "retire", "--no-trace", "gc"),
     )
-    (retire,) = [row for row in found.rows if row.kind == "retire"]
-    assert retire.id == found["task"].id == found["late"].parent
+    (retire,) = [row for row in found.rows if row.kind == "retire" and row.id == found["task"].id]
+    assert found.ancestors("late") == ["task"]
     assert retire.seq > found["late"].seq
 
 
@@ -287,5 +287,6 @@ def test_daemon_threads_and_exit_handlers_may_emit_to_the_end(trace):
         started.wait()
         atexit.register(hs.mark, "goodbye")
         """,
+        *("--buffer-size", "16K"),
     )
     assert found["goodbye"].kind == "mark"

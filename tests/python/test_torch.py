@@ -80,7 +80,7 @@ def test_status_names_the_rank_that_stalls(tmp_path):
     )
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    options = ["-o", output, "--trace", "torch,python", "--exclude", "torch"]
+    options = ["-o", output, "--trace", "torch,python"]
     command = ["env", "GLOO_SOCKET_IFNAME=lo", *torchrun, job]
 
     def innermost():
