@@ -72,12 +72,14 @@ Function* describe_function(const PyCodeObject* code) {
   return nullptr;
 }
 
-// A coroutine that resumes inside its task's own span is not that span's child: it encloses it.
+// The coroutine that entered a span, and those that await it, are not its children on resuming.
 [[gnu::noinline]] void enter_in_scope(hrrs_span& span, hrrs_event event, const Place& place,
                                       bool resumed) {
   Ref external;
   const Scope* scope = place.scope();
-  if (!(resumed && scope && scope->owner == place.owner())) inherit(event, external, place);
+  const bool encloses = resumed && scope && scope->owner == place.owner() &&
+                        place.thread().runtime->depth < scope->depth;
+  if (!encloses) inherit(event, external, place);
   InRuntime in_runtime(place.thread());
   hrrs_enter(&span, &event);
 }

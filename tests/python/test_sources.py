@@ -62,12 +62,12 @@ def test_calls_in_every_thread_and_in_tasks(trace):
             pass
         def in_bare_thread():
             done.set()
-        def inner():
+        async def inner():
+            await asyncio.sleep(0)
             hs.mark("deepest")
         async def request(name):
             with hs.external_id(name), hs.span(name):
-                await asyncio.sleep(0)
-                inner()
+                await inner()
             hs.mark("after")
         async def main():
             await asyncio.gather(request("a"), request("b"))
