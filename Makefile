@@ -4,9 +4,10 @@ CMAKE_FLAGS ?=
 PYTEST_FLAGS ?= -n 3
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
+COMMA = ,
 NATIVE_FILES = $(shell git ls-files '*.c' '*.cpp' '*.h' '*.hpp')
 
-.PHONY: demo test lint format native clean
+.PHONY: demo test lint format native sanitize mutants fuzz bench soak clean
 
 demo: native
 	rm -rf build/demo
@@ -27,6 +28,31 @@ format: $(VENV)/.lint
 	ruff check --fix-only .
 	ruff format .
 	clang-format -i $(NATIVE_FILES)
+
+# $(call cpp_only,DIRECTORY,FLAGS) configures a build that needs no Python.
+cpp_only = cmake -S native_ring -B $(1) -G Ninja --log-level=WARNING -DHRRS_PYTHON=OFF \
+	-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1 $(2) $(CMAKE_FLAGS)
+
+sanitize: sanitize-thread sanitize-address,undefined
+
+sanitize-%: $(VENV)/.installed
+	$(call cpp_only,build/$*,-DHRRS_TESTS=ON -DHRRS_SANITIZE=$*)
+	cmake --build build/$* --target ring_tests
+	ctest --test-dir build/$* --output-on-failure -j2
+
+mutants: $(VENV)/.installed
+	python native_ring/tests/mutants.py
+
+FUZZ_SECONDS ?= 60
+fuzz: $(VENV)/.installed
+	CC=clang CXX=clang++ $(call cpp_only,build/fuzz,-DHRRS_FUZZ=ON -DHRRS_SANITIZE='address$(COMMA)undefined')
+	cmake --build build/fuzz --target fuzz_ring fuzz_frame
+	cd build/fuzz && for target in fuzz_ring fuzz_frame; do \
+		mkdir -p $$target.corpus && tests/$$target -max_total_time=$(FUZZ_SECONDS) $$target.corpus || exit; \
+	done
+
+bench: native $(VENV)/.test
+	python -m bench $(TOPICS)
 
 # Builds into the source tree, so that a change to one file costs one compile.
 native: $(VENV)/.installed

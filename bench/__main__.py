@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import pkgutil
 from pathlib import Path
 
 from bench.harness import Result, Unavailable
@@ -25,9 +24,8 @@ def row(result: Result) -> str:
 
 
 def main() -> None:
-    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
-    modules = {name: importlib.import_module(f"bench.{name}") for name in names if name[0] != "_"}
-    topics = [name for name, module in modules.items() if hasattr(module, "run")]
+    files = sorted(Path(__file__).parent.glob("[a-z]*.py"))
+    topics = [file.stem for file in files if "\ndef run(scale" in file.read_text()]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("topics", nargs="*", metavar="TOPIC", help=", ".join(topics))
     parser.add_argument("--scale", type=float, default=1.0, help="less work, for a quick look")
@@ -37,7 +35,7 @@ def main() -> None:
     for topic in arguments.topics or topics:
         print(f"\n## {topic}\n", flush=True)
         try:
-            results = modules[topic].run(arguments.scale)
+            results = importlib.import_module(f"bench.{topic}").run(arguments.scale)
         except Unavailable as reason:
             print(f"Skipped: {reason}.")
             continue

@@ -114,14 +114,14 @@ void Decoder::decode_plain(Lane& lane, Run& run) {
     if (header.bits == kBareEnd) {
       if (fresh_.empty() || fresh_.back().record[2] != at[2]) break;
       const auto [begin, ts] = fresh_.back();
-      const RowWriter::Plan* plan = rows_.plan_for({*begin});
+      const RecordRows::Plan* plan = rows_.plan_for({*begin});
       const bool has_parent = Header{*begin}.flags() & kParent;
       if (!plan || (has_parent && begin[3] > kMaxId)) break;
       rows_.add(*plan, begin + 3 + has_parent, ts, tid, has_parent ? begin[3] : 0);
       rows_.set_span(at[2], duration_between(ts, stamp(at[1])));
       fresh_.pop_back();
     } else {
-      const RowWriter::Plan* plan = rows_.plan_for(header);
+      const RecordRows::Plan* plan = rows_.plan_for(header);
       if (!plan) break;
       const uint64_t* numbers = at + words - plan->fields;
       const bool has_parent = header.flags() & kParent;
@@ -213,7 +213,7 @@ void Decoder::keep_fresh_spans(const Lane& lane, uint64_t sweep) {
   fresh_.clear();
 }
 
-void Decoder::add_span(RowWriter& rows, const OpenSpan& span, int64_t duration, const Record* end,
+void Decoder::add_span(RecordRows& rows, const OpenSpan& span, int64_t duration, const Record* end,
                        bool uncertain) {
   Record begin;
   if (parse(span.record, names, begin)) {

@@ -87,7 +87,7 @@ class Decoder {
 
   bool close_span(const Record& end, int64_t ts);
   void keep_fresh_spans(const Lane& lane, uint64_t sweep);
-  void add_span(RowWriter& rows, const OpenSpan& span, int64_t duration, const Record* end,
+  void add_span(RecordRows& rows, const OpenSpan& span, int64_t duration, const Record* end,
                 bool uncertain);
   bool is_uncertain(const OpenSpan& span) const;
   void add_loss(std::string_view cause, uint64_t rows, int64_t ts);
@@ -102,7 +102,7 @@ class Decoder {
   uint64_t sweep_ = 1, uncertain_through_ = 0;
   bool process_span_begun_ = false, finished_ = false;
 
-  RowWriter rows_, open_rows_;
+  RecordRows rows_, open_rows_;
   std::vector<FreshSpan> fresh_;
   std::map<int64_t, std::string> new_threads_;
   bool open_changed_ = true;

@@ -22,7 +22,7 @@ struct CheckpointHeader {
 }  // namespace
 
 Journal::~Journal() {
-  if (base_) munmap(base_, kMaxBytes);
+  if (base_) unmap_file(base_, kMaxBytes);
   budget_ += borrowed_;
 }
 

@@ -39,7 +39,7 @@ bool unwrap_string(std::string_view& packed) {
 }  // namespace
 
 // The category, the name and the keys, as indexes into the table's strings.
-std::span<const uint32_t> RowWriter::texts_of(const Record& record) {
+std::span<const uint32_t> RecordRows::texts_of(const Record& record) {
   const uint32_t site = record.header.site();
   if (site >= texts_.size()) texts_.resize(site + 1);
   std::vector<uint32_t>& texts = site ? texts_[site] : inline_texts_;
@@ -52,16 +52,16 @@ std::span<const uint32_t> RowWriter::texts_of(const Record& record) {
   return texts;
 }
 
-void RowWriter::set_field(uint32_t key, FieldType type, int64_t value) {
+void RecordRows::set_field(uint32_t key, FieldType type, int64_t value) {
   const auto same = std::ranges::find(fields_, key, &Field::key);
   (same == fields_.end() ? fields_.emplace_back() : *same) = {key, type, value};
 }
 
-void RowWriter::set_true(std::string_view key) {
+void RecordRows::set_true(std::string_view key) {
   set_field(builder_.text(key), FieldType::packed, builder_.packed("\xc3"));
 }
 
-void RowWriter::collect_fields(const Record& record) {
+void RecordRows::collect_fields(const Record& record) {
   Words rest = record.values;
   const auto texts = rest.empty() ? std::span<const uint32_t>() : texts_of(record);
   for (size_t field = 0; !rest.empty(); ++field) {
@@ -81,13 +81,13 @@ void RowWriter::collect_fields(const Record& record) {
 }
 
 // No row may carry an id after its retirement, so such an id becomes a field.
-int64_t RowWriter::unless_retired(uint64_t id, std::string_view key) {
+int64_t RecordRows::unless_retired(uint64_t id, std::string_view key) {
   if (!(id & kRetired)) return id;
   set_field(builder_.text(key), FieldType::integer, id & kMaxId);
   return 0;
 }
 
-void RowWriter::append(Kind kind, uint32_t category, uint32_t name, int64_t ts, int64_t tid) {
+void RecordRows::append(Kind kind, uint32_t category, uint32_t name, int64_t ts, int64_t tid) {
   Table& table = builder_.table;
   // Growing by doubling would copy each column many times in each batch.
   if (table.ts.empty()) {
@@ -108,7 +108,7 @@ void RowWriter::append(Kind kind, uint32_t category, uint32_t name, int64_t ts, 
   table.tid.push_back(tid);
 }
 
-void RowWriter::remember_plan(const Record& record) {
+void RecordRows::remember_plan(const Record& record) {
   const Header header = record.header;
   if (header.type() != Type::mark && header.type() != Type::begin) return;
   if (header.flags() & ~kParent || columns_.size() != record.values.size()) return;
@@ -121,8 +121,8 @@ void RowWriter::remember_plan(const Record& record) {
   std::ranges::copy(columns_, plan.columns);
 }
 
-void RowWriter::add(const Record& record, int64_t ts, int64_t tid, int64_t duration,
-                    const Record* end, bool uncertain) {
+void RecordRows::add(const Record& record, int64_t ts, int64_t tid, int64_t duration,
+                     const Record* end, bool uncertain) {
   Table& table = builder_.table;
   const size_t row = table.rows();
   const Kind kind = kind_of(record.header.type());
@@ -155,13 +155,13 @@ void RowWriter::add(const Record& record, int64_t ts, int64_t tid, int64_t durat
   if (plain) remember_plan(record);
 }
 
-void RowWriter::add_loss(std::string_view cause, uint64_t rows, int64_t ts) {
+void RecordRows::add_loss(std::string_view cause, uint64_t rows, int64_t ts) {
   builder_.table.value.set(builder_.table.rows(), std::bit_cast<int64_t>(double(rows)));
   const uint32_t category = builder_.text(kOwnCategory);
   append(Kind::loss, category, builder_.text(cause), ts, 0);
 }
 
-std::shared_ptr<Table> RowWriter::finish(int64_t first_seq) {
+std::shared_ptr<Table> RecordRows::finish(int64_t first_seq) {
   for (const uint32_t site : sites_used_) {
     texts_[site].clear();
     if (site < plans_.size()) plans_[site].header = 0;

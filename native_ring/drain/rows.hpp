@@ -10,7 +10,7 @@ namespace hrrs::drain {
 
 constexpr int64_t kNoDuration = -1;
 
-class RowWriter {
+class RecordRows {
  public:
   // What a record with this exact header comes to, if it is a mark or a begin that holds only a
   // parent and numbers. Most are, and skip all parsing.

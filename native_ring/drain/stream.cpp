@@ -205,6 +205,7 @@ void Stream::begin_sweep() {
   sweep.flush_ticket = ring_->flush_requested();
   sweep.retirements = ring_->retirements();
   sweep.lost_ends = ring_->lost_ends();
+  test_point("sweep begins");
   sweep.lanes = ring_->lanes();  // last, so it has every lane that those numbers speak of
 }
 

@@ -175,10 +175,13 @@ struct Scope {
   } while (0)
 #define HRRS_DETAIL_SPELLING(name) #name
 
-#define HRRS_DETAIL_SPAN(scope, ...)                       \
-  ::hrrs::detail::Scope scope;                             \
-  HRRS_DETAIL_IF_ENABLED(HRRS_DETAIL_FIRST(__VA_ARGS__, ), \
-                         ::hrrs::detail::emit<true>(&scope.span, hrrs_cache_, __VA_ARGS__))
+// One declaration, so that it can be the whole body of a loop.
+#define HRRS_DETAIL_SPAN(scope, ...)                                                               \
+  [[maybe_unused]] ::hrrs::detail::Scope scope, *HRRS_DETAIL_JOIN(scope, _begun) = __extension__({ \
+    HRRS_DETAIL_IF_ENABLED(HRRS_DETAIL_FIRST(__VA_ARGS__, ),                                       \
+                           ::hrrs::detail::emit<true>(&scope.span, hrrs_cache_, __VA_ARGS__));     \
+    &scope;                                                                                        \
+  })
 
 #define HRRS_SPAN(...) HRRS_DETAIL_SPAN(HRRS_DETAIL_JOIN(hrrs_scope_, __COUNTER__), __VA_ARGS__)
 
