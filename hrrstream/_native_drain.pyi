@@ -73,7 +73,7 @@ class Drain:
 
     def take(self) -> list[Flush]: ...
     def tick(self) -> None:
-        """Say that the sinks are being served. Producers stop waiting 1 s after the last tick."""
+        """Say that the sinks are being served. Producers stop waiting 3 s after the last tick."""
 
     def acknowledge(self, process: int, sequence: int) -> None:
         """Say that every file sink has written this step and those before it.

@@ -17,7 +17,7 @@ namespace {
 
 constexpr int64_t kShortestPollNs = 2'000'000, kLongestPollNs = 50'000'000;
 constexpr int64_t kRescanNs = 1'000'000'000;  // for a process killed before it could ring
-constexpr int64_t kTickPatienceNs = 1'000'000'000;
+constexpr int64_t kTickPatienceNs = 2'000'000'000;
 
 template <size_t N>
 void fill_list(char (&list)[N], const std::vector<std::string>& items, const std::string& what) {
@@ -122,6 +122,11 @@ void Drain::start() {
     outbox_.push_back(std::move(flush));
     if (outbox_.size() == 1) signal_ready();
   };
+  around_.beat = [this] {
+    // Waiting for us is no use while the sinks are not served; they may need the waiter's GIL.
+    if (around_.now - ticked_at_.load(relaxed) > kTickPatienceNs) return;
+    control_->heartbeat.store(control_->heartbeat.load(relaxed) + 1, relaxed);
+  };
   around_.now = now_ns(CLOCK_MONOTONIC);
   for (Calibrator& clock : around_.clocks) clock.update(around_.now);
   tick();
@@ -159,6 +164,7 @@ void Drain::find_rings() {
     return;
   scanned_at_ = around_.now;
   for (const uint64_t process : list_processes(around_.directory + "/rings")) {
+    around_.beat();
     if (Stream* stream = stream_of(process)) stream->find_ring();
   }
 }
@@ -189,12 +195,10 @@ bool Drain::step() {
   find_rings();
   find_homeless();
 
-  // Waiting for us is no use while the sinks are not served; they may need the waiter's GIL.
-  const bool served = around_.now - ticked_at_.load(relaxed) < kTickPatienceNs;
   bool more = false;
   uint64_t synced = around_.sync_ticket;
   for (const auto& [process, stream] : streams_) {
-    if (served) control_->heartbeat.store(control_->heartbeat.load(relaxed) + 1, relaxed);
+    around_.beat();
     more |= stream->advance();
     synced = std::min(synced, stream->synced());
   }

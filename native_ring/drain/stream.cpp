@@ -163,6 +163,7 @@ bool Stream::copy_lanes() {
   Sweep& sweep = *sweep_;
   while (sweep.lane < sweep.lanes) {
     const auto half = ring_->peek(sweep.lane);
+    if (half && half->sealed) around_.beat();
     if (half && !copy_half(sweep.lane, *half)) return false;
     // Two halves hold all that was written before the sweep began.
     sweep.in_second_half = half && half->sealed && !sweep.in_second_half;

@@ -27,6 +27,7 @@ struct Surroundings {
   uint32_t half_bytes;
   bool retiring;
   std::function<void(Flush)> deliver;
+  std::function<void()> beat;  // tells waiting producers that we are at work
   Calibrator clocks[shared::kClocks]{Calibrator(shared::kMonotonic),
                                      Calibrator(shared::kCpuCounter)};
   int64_t journal_budget = 16 << 20;

@@ -12,7 +12,7 @@ constexpr uint64_t kGrowthBudget = 16 << 20;
 constexpr uint32_t kAmpleCapacity = 256 << 10;  // half the budget is kept for lanes below this
 
 constexpr int64_t kQuickFillNs = 100'000'000, kRetryNs = 100'000'000;
-constexpr int64_t kNapNs = 20'000'000, kPatienceNs = 1'000'000'000;
+constexpr int64_t kNapNs = 100'000'000, kPatienceNs = 1'000'000'000;
 // A collector that beats but frees nothing for this long has lost sight of the lane.
 constexpr int64_t kLongestWaitNs = 30'000'000'000;
 constexpr uint32_t kMaxThreadRecord = 8 * (3 + text_words(kMaxLabel));

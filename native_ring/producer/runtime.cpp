@@ -1,5 +1,4 @@
 // The life of the library in a process: loading, the gate, fork and finalization.
-#include <sched.h>
 #include <sys/auxv.h>
 
 #include <cstdlib>
@@ -22,18 +21,19 @@ bool attachable;
 std::atomic<void (*)(int)> source_flushes[8];
 sigset_t signals_before_fork;
 
+enum LockState : uint32_t { kFree, kHeld, kContended };
+
 void take_lock() {
-  // Pairs with the release in drop_lock.
-  for (unsigned tries = 0; lock_word.exchange(1, acquire); ++tries) {
-    if (tries < 16) {
-      sched_yield();
-    } else {
-      futex_wait(lock_word, 1, 500'000);  // Yielding alone would starve a lower-priority holder.
-    }
+  // Both acquires pair with the release in drop_lock.
+  if (uint32_t free = kFree; lock_word.compare_exchange_strong(free, kHeld, acquire)) return;
+  while (lock_word.exchange(kContended, acquire) != kFree) {
+    futex_wait(lock_word, kContended, 1'000'000'000);
   }
 }
 
-void drop_lock() { lock_word.store(0, release); }  // pairs with the acquire in take_lock
+void drop_lock() {
+  if (lock_word.exchange(kFree, release) == kContended) futex_wake(lock_word, 1);  // see take_lock
+}
 
 void block_signals(sigset_t* previous) {
   sigset_t all;
@@ -173,7 +173,7 @@ Undisturbed::~Undisturbed() {
 Lock::Lock() {
   // A child of _Fork or a raw clone ran no handlers, and the lock's holder may not have come along.
   if (!runtime.unforked->load(relaxed) && !runtime.unforked->exchange(1, relaxed)) {
-    lock_word.store(1, relaxed);
+    lock_word.store(kHeld, relaxed);
     reset_in_child();
   } else {
     take_lock();

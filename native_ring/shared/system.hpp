@@ -130,8 +130,8 @@ inline void futex_wait(Word32& word, uint32_t expected, int64_t timeout_ns) {
   syscall(SYS_futex, &word, FUTEX_WAIT, expected, &timeout, nullptr, 0);
 }
 
-inline void futex_wake(Word32& word) {
-  syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+inline void futex_wake(Word32& word, int sleepers = INT_MAX) {
+  syscall(SYS_futex, &word, FUTEX_WAKE, sleepers, nullptr, nullptr, 0);
 }
 
 inline void ring_doorbell(Control& control) {

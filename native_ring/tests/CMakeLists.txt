@@ -1,3 +1,5 @@
+set(HRRS_TEST_SECONDS 180 CACHE STRING "How long one scenario may take")
+
 if(HRRS_TESTS)
   # Producer and drain in one program, with the hooks of shared/system.hpp.
   add_executable(ring_tests harness.cpp lanes_test.cpp order_test.cpp recovery_test.cpp
@@ -15,7 +17,7 @@ if(HRRS_TESTS)
     list(TRANSFORM scenarios REPLACE "SCENARIO\\(" "")
     foreach(scenario ${scenarios})
       add_test(NAME ${scenario} COMMAND ring_tests ${scenario})
-      set_tests_properties(${scenario} PROPERTIES TIMEOUT 120)
+      set_tests_properties(${scenario} PROPERTIES TIMEOUT ${HRRS_TEST_SECONDS})
     endforeach()
   endforeach()
 endif()

@@ -14,12 +14,16 @@ void test_point(const char* name) {
 }
 
 void* map_file(int fd, size_t bytes) {
-  static auto& mutex = *new std::mutex;
-  static auto& mappings = *new std::map<ino_t, void*>;
+  static std::mutex mutex;
+  static std::pair<ino_t, void*> mappings[256];  // no allocation: signal handlers come here too
   struct stat status;
   CHECK(!fstat(fd, &status));
   const std::lock_guard lock(mutex);
-  void*& address = mappings[status.st_ino];
+  const auto place = std::ranges::find_if(
+      mappings, [&](const auto& each) { return !each.second || each.first == status.st_ino; });
+  CHECK(place != std::end(mappings));
+  place->first = status.st_ino;
+  void*& address = place->second;
   if (!address) address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
   return address;
 }

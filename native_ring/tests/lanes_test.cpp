@@ -76,7 +76,10 @@ SCENARIO(a_lost_end_makes_open_spans_uncertain) {
   Collector collector(false);
   std::vector<hrrs_span> spans(1000);
   const hrrs_event event = event_named("span");
-  for (hrrs_span& span : spans) hrrs_begin(&span, &event), collector.rows();
+  for (hrrs_span& span : spans) {
+    if (hrrs_begin(&span, &event) % 64 == 0) collector.rows();  // so that no begin is dropped
+  }
+  collector.rows();
   on_point = [](std::string_view point) { stop_once_at(point, "sweep begins"); };
   wait_for([] { return stopped.load(); });
   for (hrrs_span& span : spans) hrrs_end(&span, nullptr, 0);

@@ -28,7 +28,9 @@ def test_a_clone_that_runs_no_fork_handlers(program, capture):
 
 def test_a_fork_in_a_handler_that_interrupted_an_emit(program, capture):
     result, rows, _ = capture([*program("forks.cpp"), "in_handler"])
-    assert [row.args["n"] for row in by_process(rows)[0]] == list(range(int(result.stdout)))
+    assert [row.args["n"] for row in max(by_process(rows), key=len)] == list(
+        range(int(result.stdout))
+    )
 
 
 def test_a_child_forked_after_finalization_opens_nothing(program, capture):
