@@ -11,7 +11,7 @@ from hrrstream.model._batch import Batch
 from hrrstream.model._filter import Filter
 from hrrstream.model._structs import Process
 
-_PIECE_BYTES = 32 << 20
+_PIECE_BYTES = 16 << 20
 
 
 class Selection:
@@ -60,11 +60,14 @@ class Selection:
         if with_open_spans and (open_spans := self.open_spans(process)):
             yield open_spans
 
+    def pieces(self, process: Process) -> Iterator[Batch]:
+        """Batches that stay small when written out as text."""
+        for batch in self.batches(process):
+            yield from batch.split(_PIECE_BYTES)
+
     def all_batches(self) -> Iterator[Batch]:
-        """In pieces that stay small when written out as text."""
         for process in self.processes:
-            for batch in self.batches(process):
-                yield from batch.split(_PIECE_BYTES)
+            yield from self.pieces(process)
 
     def open_spans(self, process: Process) -> Batch | None:
         """Those that have not become rows, because the process runs or its collector died."""

@@ -21,6 +21,12 @@ from hrrstream.model._structs import Process, with_valid_text
 MOST_PERIODS = 10_000
 _MOST_WORKERS = 4
 _SECOND = 10**9
+# Small flushes and row groups keep a worker small even when every name is thousands of bytes long.
+_WORKER_SETTINGS: dict[str, str | int] = {
+    "threads": 1,
+    "preserve_insertion_order": False,
+    "partitioned_write_flush_threshold": 8192,
+}
 
 
 def export_parquet(selection: Selection, path: Path) -> None:
@@ -45,7 +51,7 @@ def export_dataset(
     query = f"select *, {time} as time from events"
 
     def until_abandoned(process: Process) -> Iterator[Batch]:
-        for batch in selection.batches(process):
+        for batch in selection.pieces(process):
             if abandoned.is_set():
                 return
             yield batch
@@ -54,9 +60,10 @@ def export_dataset(
         host = draft / f"host={urllib.parse.quote(process.host, safe='')}"
         pattern = f"{process.process}-{{i}}"
         options = f", partition_by (time), overwrite_or_ignore, filename_pattern '{pattern}'"
+        options += ", row_group_size_bytes '24MB'"
         host.mkdir(exist_ok=True)
         if not hasattr(worker, "connection"):
-            worker.connection = new_connection(threads=1, partitioned_write_flush_threshold=1 << 16)
+            worker.connection = new_connection(**_WORKER_SETTINGS)
         _copy(worker.connection, lambda: until_abandoned(process), [process], query, host, options)
 
     workers = jobs or min(_cores(), _MOST_WORKERS)

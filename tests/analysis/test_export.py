@@ -148,3 +148,13 @@ def test_misuse_gets_one_line(run, tmp_path, options, cause):
     (tmp_path / "taken" / "file").mkdir(parents=True)
     [line] = cli("export", run, *options, status=2, cwd=tmp_path).stderr.splitlines()
     assert cause in line
+
+
+def test_extreme_times_break_no_reader(tmp_path):
+    times = [(-(2**62), 2**63 - 2), (-5, 0), (0, None), (2**63 - 2, 2**62), (2**63 - 1, 0)]
+    rows = [kernel("k", ts - T0, dur, id=n + 2, parent=1) for n, (ts, dur) in enumerate(times)]
+    run = write(tmp_path / "run", rows)
+    assert json_rows("summary", run)[0]["calls"] == 4
+    assert len(json.loads(cli("export", run, "-f", "chrome", "-o", "-").stdout)["traceEvents"]) > 5
+    cli("export", run, "-o", tmp_path / "run.pftrace")
+    cli("report", run, cwd=tmp_path)

@@ -192,4 +192,6 @@ function startTimeline(processes) {
     view.repaint();
   });
   layOut();
+  const odd = lines.find((line) => line.process.odd);
+  if (odd?.top > tracks.clientHeight - 4 * ROW) tracks.scrollTop = odd.top - tracks.clientHeight / 3;
 }
