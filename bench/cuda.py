@@ -33,7 +33,7 @@ class Job:
     def __init__(self, command, env=None, capture=None):
         self.capture = capture
         self.launched = 0
-        self.samples = {"launch": [], "train": []}
+        self.samples = {"launch": [], "train": [], "memory": []}
         self.process = subprocess.Popen(
             command,
             env={**os.environ, **(env or {})},
@@ -108,13 +108,18 @@ def measure(ways, directory, copies, rounds):
                 job.ask(task, amount)
                 job.samples[task].append(job.answer())
 
-    figures = {}
-    for way, (first, *_) in jobs.items():
-        first.ask("memory", 0)
-        figures[way] = {
-            task: statistics.median(x for job in jobs[way] for x in job.samples[task])
-            for task in ("launch", "train")
-        } | {"rss": first.answer(), "stop": first.stop()}
+    for job in everyone:
+        job.ask("memory", 0)
+        job.samples["memory"].append(job.answer())
+
+    figures = {
+        way: {
+            task: statistics.median(x for job in group for x in job.samples[task])
+            for task in group[0].samples
+        }
+        | {"stop": group[0].stop()}
+        for way, group in jobs.items()
+    }
     for job in everyone:
         job.process.stdin.close()
     for job in everyone:
@@ -139,7 +144,7 @@ def results(figures):
         ]
     for way, figure in figures.items():
         if way != "untraced":
-            extra, limit = figure["rss"] - untraced["rss"], 32 if way == "cuda" else None
+            extra, limit = figure["memory"] - untraced["memory"], 32 if way == "cuda" else None
             found.append(Result(f"{way}: extra RSS in the job", extra, "MiB", at_most=limit))
             found.append(Result(f"{way}: pause at stop", figure["stop"] - untraced["stop"], "s"))
     return found

@@ -36,7 +36,9 @@ void launch_quick(int count) {
   while (count--) quick<<<dim3(300, 2), dim3(32, 4, 2)>>>(0);
 }
 void launch_after() { after<<<1, 1>>>(); }
-void launch_aside() { after<<<1, 1, 0, side>>>(); }
+void launch_aside(int count) {
+  while (count--) after<<<1, 1, 0, side>>>();
+}
 void launch_busy(int ms) { busy<<<1, 1>>>(ms * 1000000LL); }
 void launch_spin() {
   *released = 0;

@@ -43,7 +43,7 @@ def test_kernels_copies_and_sets(tracing, job):
     body = """
         before = time.time_ns()
         gpu.set_memory(4096); gpu.copy_in(host, 1000); gpu.launch_quick(1); gpu.launch_busy(50)
-        gpu.copy_out(host, 2000); gpu.launch_aside(); gpu.synchronize()
+        gpu.copy_out(host, 2000); gpu.launch_aside(1); gpu.synchronize()
         print(before, time.time_ns())
     """
     before, after = map(int, tracing.run(job(body), "cuda").stdout.split())
@@ -125,7 +125,7 @@ def test_a_spinning_kernel_is_open_until_released(tracing, job, source):
 
 
 def test_a_spinning_kernel_does_not_hide_other_streams(tracing, job):
-    launches = "gpu.launch_spin(); gpu.launch_aside()"
+    launches = "gpu.launch_spin(); gpu.launch_aside(1)"
     body = HANG.format(launches=launches, wait="gpu.synchronize(); gpu.launch_quick(1)")
     process = tracing.start(job(body), "cuda")
     process.stdout.readline()
@@ -137,18 +137,30 @@ def test_a_spinning_kernel_does_not_hide_other_streams(tracing, job):
     assert hs.open(tracing.output).lost == 0
 
 
-def test_other_threads_launch_while_one_waits(tracing, job):
+def test_launches_go_on_beside_a_spinning_kernel(tracing, job):
     body = """
         def launch_and_release():
-            time.sleep(1)
-            gpu.launch_aside()
+            time.sleep(0.1)
+            gpu.launch_aside(200_000)
             gpu.release()
-        threading.Thread(target=launch_and_release).start()
         gpu.launch_spin()
+        threading.Thread(target=launch_and_release).start()
         gpu.synchronize()
     """
     tracing.run(job(body), "cuda")
-    assert len(tracing.rows("kernel")) == 2
+    assert len(tracing.rows("kernel")) + hs.open(tracing.output).lost == 200_001
+
+
+def test_memory_does_not_grow_with_the_run(tracing, job):
+    body = """
+        for launches in (200_000, 1_000_000):
+            gpu.launch_quick(launches); gpu.synchronize(); hs.flush()
+            print(int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE"))
+    """
+    early, late = map(int, tracing.run(job(body), "cuda").stdout.split())
+    assert late - early < 8 << 20
+    query = "select count(dur) from events where category = 'kernel'"
+    assert hs.open(tracing.output).sql(query).fetchall() == [(1_200_000,)]
 
 
 def test_a_hang_inside_a_synchronous_copy_is_shown(tracing, job):

@@ -18,6 +18,7 @@ enum Kind : uint32_t { kCopy = 1, kSet = 2, kKernel = 10, kPeerCopy = 22 };
 constexpr Kind kKinds[] = {kKernel, kCopy, kSet, kPeerCopy};
 
 constexpr uint32_t kForcedFlush = 1;
+constexpr int kDeviceBufferSizeAttribute = 0;
 constexpr int kBufferPerThreadAttribute = 9;
 
 struct KernelRecord {

@@ -11,7 +11,7 @@ namespace {
 
 // A record is made at launch, so a deep queue of graphs needs many buffers for a while. That need
 // is bounded by the queue, and does not grow with the run.
-constexpr size_t kMaxBuffers = 64;
+constexpr size_t kMaxBuffers = 128;
 constexpr size_t kMaxSpares = 2;
 
 }  // namespace

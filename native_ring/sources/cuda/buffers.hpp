@@ -3,14 +3,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <mutex>
 #include <vector>
 
 namespace hrrs::cuda {
 
 // Each buffer that fills costs the launching thread milliseconds inside CUPTI, so they are large.
-inline size_t kBufferBytes = getenv("X_BUF") ? atoi(getenv("X_BUF")) << 10 : 4 << 20;
+constexpr size_t kBufferBytes = 2 << 20;
 
 struct Buffer {
   uint8_t* bytes;

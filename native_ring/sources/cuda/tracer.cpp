@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 // A flush holds up launches while it runs. This period is also what a SIGKILL can take.
-const auto kFlushPeriod = std::chrono::milliseconds(getenv("X_MS") ? atoi(getenv("X_MS")) : 250);
+constexpr auto kFlushPeriod = 250ms;
 constexpr auto kFlushPatience = 250ms;
 constexpr auto kSettleTime = 1s;
 constexpr auto kRequestPatience = 5s;
@@ -29,6 +29,13 @@ int64_t clock_offset_ns(const Cupti& cupti) {
   if (cupti.get_timestamp(&theirs) || cupti.get_timestamp(&theirs)) return 0;  // the first is slow
   int64_t offset = epoch_ns() - static_cast<int64_t>(theirs);
   return std::abs(offset) < 60'000'000'000 ? 0 : offset;
+}
+
+// A CUPTI that refuses works all the same.
+template <typename Value>
+void set_attribute(const Cupti& cupti, int attribute, Value value) {
+  size_t size = sizeof value;
+  cupti.set_attribute(attribute, &size, &value);
 }
 
 }  // namespace
@@ -69,15 +76,10 @@ void Tracer::switch_on() {
   if (result == kHasSubscriber) return give_up(kRival);
   if (result == kSuccess) cupti_.unsubscribe(probe);
 
-  // A buffer for each launching thread would cost its size many times over.
-  uint8_t per_thread = getenv("X_PT") != nullptr;
-  size_t size = sizeof per_thread;
-  cupti_.set_attribute(kBufferPerThreadAttribute, &size, &per_thread);
-  if (getenv("X_DEV")) {
-    size_t v = atoi(getenv("X_DEV")) << 10;
-    size = 8;
-    cupti_.set_attribute(0, &size, &v);
-  }
+  // A buffer for each launching thread would cost its size many times over. CUPTI's own buffers
+  // are pinned in the job's memory, and it adds more when it needs them.
+  set_attribute(cupti_, kBufferPerThreadAttribute, uint8_t{0});
+  set_attribute(cupti_, kDeviceBufferSizeAttribute, size_t{512 << 10});
   on_ = true;
   result = cupti_.register_buffer_callbacks(on_buffer_wanted, on_buffer_done);
   for (Kind kind : kKinds) {
