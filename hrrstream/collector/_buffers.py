@@ -12,6 +12,7 @@ from typing import NamedTuple
 from hrrstream.model._errors import Error, UsageError
 from hrrstream.store._directory import Directory
 from hrrstream.store._layout import safe_name
+from hrrstream.store._output import read_collectors
 
 SHARED_MEMORY = Path("/dev/shm")
 LEAST_FREE_BYTES = 4 << 20
@@ -22,7 +23,7 @@ _OUTPUT_NOTE = "output"
 
 class Abandoned(NamedTuple):
     path: Path
-    output: str | None
+    output: Path | None
     size: int
 
 
@@ -96,6 +97,15 @@ def withdraw(buffers: Path, output: Path, host: str) -> None:
             pointer.unlink()
 
 
+def home_of(buffers: Path) -> Path | None:
+    """The capture that these buffers were made for, if it is still where it was."""
+    with contextlib.suppress(OSError, Error):
+        output = Path(os.fsdecode((buffers / _OUTPUT_NOTE).read_bytes()))
+        if any(info.buffers == str(buffers) for info in read_collectors(output)):
+            return output
+    return None
+
+
 def is_private(buffers: Path) -> bool:
     """Whether a path from a capture's record is a buffer directory that only we could fill."""
     status = buffers.lstat()
@@ -133,7 +143,5 @@ def find_abandoned(also_in: Path | None = None) -> Iterator[Abandoned]:
         for buffers in sorted(parent.glob(f"{_PREFIX}*")):
             with contextlib.suppress(OSError):
                 if is_private(buffers) and _is_abandoned(buffers):
-                    note = buffers / _OUTPUT_NOTE
-                    output = os.fsdecode(note.read_bytes()) if note.exists() else None
                     size = sum(512 * path.lstat().st_blocks for path in buffers.rglob("*"))
-                    yield Abandoned(buffers, output, size)
+                    yield Abandoned(buffers, home_of(buffers), size)

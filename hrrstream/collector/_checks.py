@@ -10,7 +10,6 @@ from typing import NamedTuple
 from hrrstream.collector import _buffers, _procfs
 from hrrstream.collector._sources import check_sources
 from hrrstream.model._text import format_size
-from hrrstream.store._output import read_collectors
 
 _CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 
@@ -69,8 +68,6 @@ def _oom_kills() -> tuple[bool, str]:
 
 def _advice(buffers: _buffers.Abandoned) -> str:
     found = f"{buffers.path} ({format_size(buffers.size)})"
-    if buffers.output and os.path.isdir(buffers.output):
-        collectors = read_collectors(buffers.output)
-        if any(info.buffers == str(buffers.path) for info in collectors):
-            return f"{found}: run `hrrstream repair {shlex.quote(buffers.output)}`"
+    if buffers.output:
+        return f"{found}: run `hrrstream repair {shlex.quote(str(buffers.output))}`"
     return f"{found}: its capture has moved or is gone; repair that, or delete this directory"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from hrrstream import _native
-from hrrstream.collector._buffers import is_private, remove_buffers
+from hrrstream.collector._buffers import home_of, is_private, remove_buffers
 from hrrstream.collector._steps import to_batch, with_identity, with_news
 from hrrstream.model._errors import Error
 from hrrstream.model._structs import Process
@@ -43,6 +43,9 @@ def repair(output: Path) -> list[str]:
                 f"refusing {buffers}, which is not this user's private buffer directory; "
                 "run repair as the user who captured"
             )
+        if (home := home_of(buffers)) and not home.samefile(output):
+            notes.append(f"this is a copy, so the buffers were left for a repair of {home}")
+            continue
         if (buffers / "control").exists():
             notes += _Recovery(output, info).run(buffers)
         remove_buffers(buffers)

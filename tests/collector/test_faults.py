@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 
@@ -45,8 +46,9 @@ def ticks(output):
     return [x.args["i"] for x in records(output) if x.name == "tick"]
 
 
-def kill_both_mid_run(tmp_path, *options):
+def kill_both_mid_run(tmp_path):
     """Leaves 40,000 rows spread over the files, the journal and the ring."""
+    options = ("--buffer-dir", tmp_path / "buffers")
     with capturing(tmp_path, BURSTS, *BOTH_FILES, *options, env=os.environ | {"RANK": "3"}) as run:
         job = int(run.stdout.readline())
         burst(run, 1000)
@@ -57,7 +59,7 @@ def kill_both_mid_run(tmp_path, *options):
 
 
 def test_repair_after_the_collector_and_the_job_are_killed(tmp_path):
-    output = kill_both_mid_run(tmp_path, "--buffer-dir", tmp_path / "buffers")
+    output = kill_both_mid_run(tmp_path)
     for path in [*output.glob("*/*/*.hrrz"), *output.glob("*/*/*.arrows")]:
         with path.open("ab") as file:
             file.write(path.read_bytes()[:37])
@@ -118,8 +120,16 @@ def test_repair_can_be_killed_and_run_again(tmp_path, victim):
     assert not buffers_of(output).exists()
 
 
+def test_the_buffers_go_to_a_capture_that_moved_and_not_to_a_copy(tmp_path):
+    output = kill_both_mid_run(tmp_path)
+    assert "a copy" in cli("repair", shutil.copytree(output, tmp_path / "copy")).stderr
+    assert buffers_of(output).exists()
+    cli("repair", moved := output.rename(tmp_path / "moved"))
+    assert ticks(moved) == list(range(40_000))
+
+
 def test_repair_leaves_alone_a_directory_that_is_not_its_buffers(tmp_path):
-    output = kill_both_mid_run(tmp_path, "--buffer-dir", tmp_path / "buffers")
+    output = kill_both_mid_run(tmp_path)
     (precious := tmp_path / "precious").mkdir(0o700)
     [record] = output.glob("*/collector-*.json")
     record.write_text(json.dumps(json.loads(record.read_text()) | {"buffers": str(precious)}))
