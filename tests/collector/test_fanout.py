@@ -159,4 +159,4 @@ def test_time_spent_stopped_is_not_held_against_a_sink(tmp_path, gated, monkeypa
         monkeypatch.setattr(_threads, "time", later)
         collector._session.fanout.watch()
         sink.gate.set()
-    assert len(sink.records()) == 10
+    assert collector.stats().sinks["Gated"].lost == {}

@@ -127,8 +127,12 @@ def test_the_terminal_and_its_ctrl_c(tmp_path):
         os.close(device)
         os.write(terminal, b"hello\n")
         expect(b"typed hello\r\nready")
+        # Stopped, it cannot pass a second one on so soon that the two merge.
+        running.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, running.pid, os.WSTOPPED)
         os.write(terminal, b"\x03")
         expect(b"SIGINT")
+        running.send_signal(signal.SIGCONT)
         running.send_signal(signal.SIGALRM)
         expect(b"next: ")
         assert running.wait() == 0
@@ -163,12 +167,13 @@ def test_a_leftover_child_is_named_and_left_running(tmp_path):
 
 def test_a_daemon_is_collected_during_the_grace_time(tmp_path):
     source = """
-        import os, hrrstream as hs
+        import os, time, hrrstream as hs
         reader, writer = os.pipe()
         if os.fork() == 0:
             os.setsid()
             if os.fork(): os._exit(0)
             os.close(writer); os.read(reader, 1)
+            time.sleep(1)
             hs.mark("daemon")
     """
     capture(tmp_path, source, "--grace", "10m")
