@@ -99,7 +99,7 @@ def test_status_names_the_rank_that_stalls(tmp_path):
             release.touch()
     assert capture.returncode == 0
     assert "rank 0 in all_reduce" in report and "rank 1 in load_batch" in report
-    assert "job.py" in report and "line=3" in report
+    assert "job.py:3" in report
     rows = list(hs.open(output).records())
     assert {row.args["file"] for row in rows if row.category == "python"} == {job}
     rows = [row for row in rows if row.name == "all_reduce"]
