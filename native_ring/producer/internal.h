@@ -32,6 +32,17 @@ constexpr int HRRS_PRIVATE_AUDIENCE_SHIFT = 33;
 // exit() does not: by the time it reaches this library, the source's own has been torn down.
 HRRS_API void hrrs_private_on_flush(void (*flush)(int stopping));
 
+// A span whose fields never change, such as a function's file and line, encoded once. Entering
+// returns 0, having done nothing, when it takes hrrs_enter to do the job.
+struct hrrs_private_prepared {
+  const hrrs_site* site;  // null if the fields are too large
+  uint32_t values, size;
+  uint64_t words[28];
+};
+HRRS_API void hrrs_private_prepare(const hrrs_event* event, hrrs_private_prepared* prepared);
+HRRS_API hrrs_id hrrs_private_enter_prepared(hrrs_span* span,
+                                             const hrrs_private_prepared* prepared);
+
 // How the Python module takes part. `release` drops the GIL before a wait and `acquire` takes it
 // back; they are used only while hrrs_private_thread's `holds_gil` is set, because C callers may
 // rely on keeping the GIL. `task_context` is asked only on threads with `runs_tasks` set, for an

@@ -1,5 +1,6 @@
 // The quick way of emitting: one collector, a known name, numbers only, and room in the lane.
 // It is a clock read, plain stores and one release store. All else goes to events.cpp.
+#include "producer/encoding.hpp"
 #include "producer/spans.hpp"
 
 using namespace hrrs::producer;
@@ -7,7 +8,7 @@ using namespace hrrs::producer;
 namespace {
 
 constexpr uint32_t kRealBits = 0x555555;
-constexpr uint32_t kLargestRecord = 8 * (4 + HRRS_MAX_NUMBERS);
+constexpr uint32_t kLargestRecord = 8 * 4 + sizeof hrrs_private_prepared::words;
 static_assert(HRRS_MAX_NUMBERS == kTypedFields);
 
 // Marks the thread busy and returns its one writer, if the quick way is open.
@@ -39,23 +40,34 @@ static_assert(HRRS_MAX_NUMBERS == kTypedFields);
 
 template <Type type>
 [[gnu::always_inline]] inline void write(Thread& thread, Writer& writer, const hrrs_site& site,
-                                         hrrs_id id, uint32_t types, const uint64_t* numbers) {
+                                         hrrs_id id, uint32_t values, const uint64_t* numbers,
+                                         uint32_t keys) {
   uint64_t* const record = writer.cursor();
   uint64_t* at = record + 2;
   if (type == Type::begin) *at++ = id;
   const hrrs_id parent = thread.innermost;
   *at = parent;
   at += parent != 0;
-  const uint32_t keys = site.keys, words = at - record + keys;
+  const uint32_t words = at - record + keys;
   for (uint32_t key = 0; key < keys; ++key) {
     uint64_t number = numbers[key];
     asm("" : "+r"(number));  // A wider load would stall on the caller's narrow stores.
     at[key] = number;
   }
-  record[0] =
-      Header::of(type, parent ? uint32_t(kParent) : 0, site.id, types & kRealBits, words).bits;
+  record[0] = Header::of(type, parent ? uint32_t(kParent) : 0, site.id, values, words).bits;
   record[1] = read_cpu_counter();
   writer.advance(words * 8, true);
+}
+
+[[gnu::always_inline]] inline hrrs_id enter(Thread& thread, Writer& writer, hrrs_span& span,
+                                            const hrrs_site& site, uint32_t values,
+                                            const uint64_t* words, uint32_t size) {
+  const hrrs_id id = next_id(thread);
+  write<Type::begin>(thread, writer, site, id, values, words, size);
+  const uint32_t on_stack = push_span(thread, id) ? uint32_t(kOnStack) : 0;
+  span = {id, {make_ticket(thread, thread.slots | on_stack), 0, 0}};
+  set_busy(thread, false);
+  return id;
 }
 
 [[gnu::noinline]] hrrs_id emit_generally(hrrs_span* span, const hrrs_site* site, uint32_t types,
@@ -82,7 +94,7 @@ void hrrs_mark_numbers(const hrrs_site* site, uint32_t types, const uint64_t* nu
   Writer* writer = claim(thread, site);
   if (!writer) [[unlikely]]
     return void(emit_generally(nullptr, site, types, numbers));
-  write<Type::mark>(*thread, *writer, *site, 0, types, numbers);
+  write<Type::mark>(*thread, *writer, *site, 0, types & kRealBits, numbers, site->keys);
   set_busy(*thread, false);
 }
 
@@ -94,12 +106,28 @@ hrrs_id hrrs_enter_numbers(hrrs_span* span, const hrrs_site* site, uint32_t type
   Writer* writer = claim(thread, site);
   if (!writer) [[unlikely]]
     return emit_generally(span, site, types, numbers);
-  const hrrs_id id = next_id(*thread);
-  write<Type::begin>(*thread, *writer, *site, id, types, numbers);
-  const uint32_t on_stack = push_span(*thread, id) ? uint32_t(kOnStack) : 0;
-  *span = {id, {make_ticket(*thread, thread->slots | on_stack), 0, 0}};
-  set_busy(*thread, false);
-  return id;
+  return enter(*thread, *writer, *span, *site, types & kRealBits, numbers, site->keys);
+}
+
+void hrrs_private_prepare(const hrrs_event* event, hrrs_private_prepared* prepared) {
+  // Room to spare, so that a value that had to be cut still shows as too large.
+  uint64_t record[2 * std::size(hrrs_private_prepared{}.words)];
+  const Draft draft{
+      .type = Type::mark, .fields = event->fields, .field_count = uint32_t(event->field_count)};
+  const uint32_t size = encode(draft, record, sizeof record) / 8 - 2;
+  *prepared = {};
+  if (size > std::size(prepared->words) || Header{record[0]}.flags()) return;
+  *prepared = {event->site, uint32_t(record[0] >> 40), size, {}};
+  std::copy_n(record + 2, size, prepared->words);
+}
+
+hrrs_id hrrs_private_enter_prepared(hrrs_span* span, const hrrs_private_prepared* prepared) {
+  Thread* thread = this_thread;
+  Writer* writer = claim(thread, prepared->site);
+  if (!writer) [[unlikely]]
+    return 0;
+  return enter(*thread, *writer, *span, *prepared->site, prepared->values, prepared->words,
+               prepared->size);
 }
 
 void hrrs_end(hrrs_span* span, const hrrs_field* fields, size_t field_count) {

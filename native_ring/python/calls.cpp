@@ -16,6 +16,7 @@ struct Function {
   PyObject *name, *file;  // bytes
   hrrs_field fields[2];
   hrrs_event event;
+  hrrs_private_prepared prepared;
 };
 Function excluded;
 
@@ -46,6 +47,7 @@ Function* describe_function(const PyCodeObject* code) {
   function->fields[1] = hrrs_int("line", code->co_firstlineno);
   function->event = {bytes_text(name), hrrs_cstr("python"), function->fields, 2};
   function->event.site = hrrs_intern(&function->event);
+  hrrs_private_prepare(&function->event, &function->prepared);
   function->name = name.release();
   function->file = file.release();
   return function;
@@ -101,7 +103,9 @@ Function* describe_function(const PyCodeObject* code) {
     enter_in_scope(frame.span, function->event, place, resumed);
   } else {
     InRuntime in_runtime(place.thread());
-    hrrs_enter(&frame.span, &function->event);
+    if (!hrrs_private_enter_prepared(&frame.span, &function->prepared)) {
+      hrrs_enter(&frame.span, &function->event);
+    }
   }
   return true;
 }
