@@ -24,10 +24,11 @@ lint: $(VENV)/.test $(VENV)/.lint
 	mypy
 	clang-format --dry-run --Werror $(NATIVE_FILES)
 
-format: $(VENV)/.lint
+format: native $(VENV)/.lint
 	ruff check --fix-only .
 	ruff format .
 	clang-format -i $(NATIVE_FILES)
+	python docs/write_commands.py
 
 # $(call cpp_only,DIRECTORY,FLAGS) configures a build that needs no Python.
 cpp_only = cmake -S native_ring -B $(1) -G Ninja --log-level=WARNING -DHRRS_PYTHON=OFF \
@@ -54,12 +55,16 @@ fuzz: $(VENV)/.installed
 bench: native $(VENV)/.test
 	python -m bench $(TOPICS)
 
+soak: native
+	python -m bench.soak
+
 # Builds into the source tree, so that a change to one file costs one compile.
 native: $(VENV)/.installed
 	cmake -S native_ring -B build/native -G Ninja --log-level=WARNING \
 		-DPython_EXECUTABLE=$(abspath $(VENV))/bin/python $(CMAKE_FLAGS)
-	cmake --build build/native
+	cmake --build build/native -j $(shell nproc)
 	cmake --install build/native --prefix .
+	python -m compileall -q hrrstream sinks
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -68,7 +73,7 @@ $(VENV)/.installed: pyproject.toml
 	pip install -q --no-build-isolation -e . -Ceditable.mode=inplace -Cwheel.cmake=false
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.installed
+$(VENV)/.test $(VENV)/.lint $(VENV)/.torch: $(VENV)/.%: $(VENV)/.installed
 	pip install -q --group $*
 	touch $@
 
