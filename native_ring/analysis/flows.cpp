@@ -5,7 +5,7 @@
 namespace hrrs {
 namespace {
 
-constexpr size_t kMostPages = 1'700'000, kMostLarge = 1'000'000, kMostLinks = 1'000'000;
+constexpr size_t kMostPages = 1'200'000, kMostLarge = 1'000'000, kMostLinks = 1'000'000;
 constexpr uint8_t kInMany = 15;
 
 // The finalizer of SplitMix64.

@@ -43,7 +43,7 @@ class Flows {
   struct Large {
     uint32_t arrows, taken;
   };
-  static constexpr int kPageBits = 6;
+  static constexpr int kPageBits = 8;
   using Page = std::array<Small, 1 << kPageBits>;
 
   Small* count(Key span, bool create);
