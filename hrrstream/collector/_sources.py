@@ -120,7 +120,7 @@ def start_native(sources: Iterable[str], *, warn: Callable[[str], object]) -> No
     if path := added.get(_INJECTION_VARIABLES["cuda"]):
         import ctypes
 
-        ctypes.CDLL(path).hrrs_cuda_start_if_driver_loaded()
+        ctypes.CDLL(path).hrrs_cuda_start_if_initialized()
 
 
 def library(source: str) -> Path:

@@ -115,3 +115,12 @@ SAME_MEMBER(SchemaAttributes, entry_count, nvtxPayloadSchemaAttr_t, numEntries);
 SAME_MEMBER(SchemaAttributes, size, nvtxPayloadSchemaAttr_t, payloadStaticSize);
 SAME_MEMBER(SchemaAttributes, alignment, nvtxPayloadSchemaAttr_t, packAlign);
 SAME_MEMBER(SchemaAttributes, id, nvtxPayloadSchemaAttr_t, schemaId);
+
+SAME_VALUE(kEnumRegister, NVTX3EXT_CBID_nvtxPayloadEnumRegister);
+SAME_VALUE(kEnumHasId, NVTX_PAYLOAD_ENUM_ATTR_FIELD_SCHEMA_ID);
+SAME_VALUE(sizeof(EnumEntry), sizeof(nvtxPayloadEnum_t));
+SAME_MEMBER(EnumEntry, value, nvtxPayloadEnum_t, value);
+SAME_MEMBER(EnumAttributes, entries, nvtxPayloadEnumAttr_t, entries);
+SAME_MEMBER(EnumAttributes, entry_count, nvtxPayloadEnumAttr_t, numEntries);
+SAME_MEMBER(EnumAttributes, size, nvtxPayloadEnumAttr_t, sizeOfEnum);
+SAME_MEMBER(EnumAttributes, id, nvtxPayloadEnumAttr_t, schemaId);

@@ -18,12 +18,16 @@ static nvtxEventAttributes_t named(const char* message) {
 static void structured() {
   struct Transfer {
     int8_t peer;
+    int32_t operation;
     double seconds;
     const char* label;
     uint16_t shape[2];
-  } transfer{-3, 0.5, "transfer", {4, 5}};
+  } transfer{-3, 2, 0.5, "transfer", {4, 5}};
+  nvtxPayloadEnum_t operations[] = {{"sum", 0}, {"max", 2}};
+  nvtxPayloadEnumAttr_t operation{0, nullptr, operations, 2, sizeof(int32_t)};
   nvtxPayloadSchemaEntry_t entries[] = {
       {0, NVTX_PAYLOAD_ENTRY_TYPE_INT8, "peer"},
+      {0, nvtxPayloadEnumRegister(nullptr, &operation), "operation"},
       {0, NVTX_PAYLOAD_ENTRY_TYPE_DOUBLE, "seconds"},
       {NVTX_PAYLOAD_ENTRY_FLAG_EVENT_MESSAGE, NVTX_PAYLOAD_ENTRY_TYPE_CSTRING, "label"},
       {NVTX_PAYLOAD_ENTRY_FLAG_ARRAY_FIXED_SIZE, NVTX_PAYLOAD_ENTRY_TYPE_UINT16, "shape", nullptr,
@@ -31,7 +35,7 @@ static void structured() {
   nvtxPayloadSchemaAttr_t schema{};
   schema.type = NVTX_PAYLOAD_SCHEMA_TYPE_STATIC;
   schema.entries = entries;
-  schema.numEntries = 4;
+  schema.numEntries = 5;
   nvtxPayloadData_t payload{nvtxPayloadSchemaRegister(nullptr, &schema), sizeof transfer,
                             &transfer};
   nvtxMarkPayload(nullptr, &payload, 1);

@@ -295,7 +295,8 @@ def test_cupti_is_found_beside_the_runtime_of_pips_wheels(tracing, mock):
 
 def test_collectors_own_their_work_and_their_devices(tracing, mock):
     driver = tracing.directory / "libcuda.so.1"
-    subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", driver], check=True)
+    initialized = b"int cuDeviceGetCount(int* count) { return 0; }"
+    subprocess.run(["cc", "-shared", "-xc", "-", "-o", driver], input=initialized, check=True)
     body = """
         run("before")
         with hs.Collector("zero", trace=["cuda"], devices=[0]) as zero:

@@ -124,5 +124,43 @@ def test_a_collector_inside_torch_profiler_stands_aside(tracing):
     assert "another CUPTI client" in result.stderr
 
 
+def test_a_collector_that_starts_before_cuda_leaves_forks_their_gpu(tracing):
+    job = """
+        import multiprocessing, torch
+        import hrrstream as hs
+
+        def work():
+            torch.ones(8, device="cuda").sum()
+
+        with hs.Collector("run", trace=["cuda"]):
+            child = multiprocessing.get_context("fork").Process(target=work)
+            child.start(); child.join()
+            assert child.exitcode == 0
+            work()
+    """
+    subprocess.run(python_program(tracing.directory, job), cwd=tracing.directory, check=True)
+    assert list(Counter(row.pid for row in tracing.rows("kernel")).values()) == [2, 2]
+
+
+def test_nccl_and_a_graph_captured_during_flushes(tracing):
+    job = """
+        import time, torch, torch.distributed as dist
+        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+        x = torch.ones(256, device="cuda")
+        dist.all_reduce(x)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            x.add_(1)
+            time.sleep(0.6)
+        graph.replay()
+        print(x[0].item())
+        dist.destroy_process_group()
+    """
+    assert tracing.run(job, "cuda", env={"NCCL_SOCKET_IFNAME": "lo"}).stdout == "2.0\n"
+    (reduce,) = (row for row in tracing.rows("nvtx") if row.name == "ncclAllReduce")
+    assert reduce.args["domain"] == "NCCL"
+    assert {1024, "Sum"} <= set(reduce.args["payload"].values())
+
+
 def test_doctor_finds_cupti():
     assert "libcupti.so" in cli("doctor").stdout

@@ -20,7 +20,13 @@ def test_the_c_api(tracing, build, header_flags):
     rows = tracing.rows("nvtx")
     names = {row.id: row.name for row in rows if row.id}
     wide = "wide é世😀"
-    transfer = {"peer": -3, "seconds": 0.5, "label": "transfer", "shape": [4, 5]}
+    transfer = {
+        "peer": -3,
+        "operation": "max",
+        "seconds": 0.5,
+        "label": "transfer",
+        "shape": [4, 5],
+    }
     assert [(row.kind, row.name, names.get(row.parent), row.args or {}) for row in rows[:8]] == [
         ("span", "outer", None, {}),
         ("span", wide, "outer", {}),

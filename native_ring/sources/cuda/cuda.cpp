@@ -86,9 +86,16 @@ extern "C" HRRS_API int InitializeInjection() {
   return 1;
 }
 
-// For a collector inside the program, which may come too late for the call above.
-extern "C" HRRS_API void hrrs_cuda_start_if_driver_loaded() {
-  if (sources::open_loaded("libcuda.so")) start();
+// For a collector inside the program, which may come too late for the call above. Starting CUPTI
+// any earlier than the program starts the driver would leave its forked children without CUDA.
+extern "C" HRRS_API void hrrs_cuda_start_if_initialized() {
+  void* driver = sources::open_loaded("libcuda.so");
+  int (*count_devices)(int*) = nullptr;
+  int count = 0;
+  if (driver && sources::bind(count_devices, driver, "cuDeviceGetCount") &&
+      !count_devices(&count)) {
+    start();
+  }
 }
 
 }  // namespace hrrs::cuda

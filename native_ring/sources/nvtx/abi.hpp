@@ -181,6 +181,23 @@ struct SchemaAttributes {
   uint64_t id;
 };
 
+struct EnumEntry {
+  const char* name;
+  uint64_t value;
+  int8_t is_flag;
+};
+
+struct EnumAttributes {
+  uint64_t present;  // kEnumHasId, among others
+  const char* name;
+  const EnumEntry* entries;
+  size_t entry_count;
+  size_t size;
+  uint64_t id;
+};
+
+constexpr uint64_t kEnumHasId = 1 << 5;
+
 enum SchemaField : uint64_t { kHasSize = 1 << 6, kHasAlignment = 1 << 7, kHasId = 1 << 8 };
 enum SchemaType : uint64_t { kStaticSchema = 1, kDynamicSchema };
 constexpr uint64_t kFirstToolSchemaId = 1ull << 32;

@@ -218,6 +218,7 @@ void fill_core(const Callbacks& callbacks) {
 
 void fill_payloads(const ExtensionSegment& segment) {
   const Handler handlers[] = {{kSchemaRegister, &register_schema},
+                              {kEnumRegister, &register_enum},
                               {kMarkPayload, &with_payloads<mark<Payloads>>},
                               {kRangePushPayload, &with_payloads<push<Payloads>>},
                               {kRangePopPayload, &pop_with},

@@ -73,9 +73,14 @@ class Reader {
     const Schema* schema = find_schema(domain_, entry.type);
     if (!schema || schema->entries.empty() || depth == kMaxNesting) return false;
     align(alignment_of(entry.type, depth), packing);
+    size_t written = out.size();
     size_t outer = std::exchange(base_, at_);
     bool read = structure(*schema, depth + 1, out);
     base_ = outer;
+    if (auto label = schema->labels.find(last_number_); label != schema->labels.end()) {
+      out.resize(written);
+      put_string(out, label->second);
+    }
     explicit_offset_ = schema->size != 0;  // the next element of a list follows at once
     return read;
   }

@@ -24,6 +24,14 @@ Registry& registry = *[] {
   return new Registry;
 }();
 
+// The program may choose the id, or leave that to us with 0.
+uint64_t keep(Domain domain, uint64_t id, Schema schema) {
+  std::lock_guard lock(mutex);
+  if (!id) id = registry.next_schema_id++;
+  registry.schemas.emplace(std::pair(domain, id), std::move(schema));
+  return id;
+}
+
 }  // namespace
 
 const std::string* intern(std::string_view string) {
@@ -47,7 +55,8 @@ uint64_t register_schema(Domain domain, const SchemaAttributes* attributes) {
   if (!attributes) return 0;
   Schema schema{{},
                 attributes->present & kHasSize ? attributes->size : 0,
-                attributes->present & kHasAlignment ? attributes->alignment : 0};
+                attributes->present & kHasAlignment ? attributes->alignment : 0,
+                {}};
   if (attributes->entries &&
       (attributes->type == kStaticSchema || attributes->type == kDynamicSchema)) {
     for (size_t index = 0; index < attributes->entry_count; ++index) {
@@ -56,11 +65,22 @@ uint64_t register_schema(Domain domain, const SchemaAttributes* attributes) {
           {entry.flags, entry.type, entry.detail, entry.offset, entry.name ? entry.name : ""});
     }
   }
-  std::lock_guard lock(mutex);
-  bool has_id = attributes->present & kHasId && attributes->id;
-  uint64_t id = has_id ? attributes->id : registry.next_schema_id++;
-  registry.schemas.emplace(std::pair(domain, id), std::move(schema));
-  return id;
+  return keep(domain, attributes->present & kHasId ? attributes->id : 0, std::move(schema));
+}
+
+uint64_t register_enum(Domain domain, const EnumAttributes* attributes) {
+  if (!attributes) return 0;
+  size_t size = attributes->size;
+  uint64_t type = size == 1   ? kEntryUint8
+                  : size == 2 ? kEntryUint16
+                  : size == 4 ? kEntryUint32
+                              : kEntryUint64;
+  Schema schema{{{0, type, 0, 0, ""}}, size, 0, {}};
+  for (size_t index = 0; attributes->entries && index < attributes->entry_count; ++index) {
+    const EnumEntry& entry = attributes->entries[index];
+    if (entry.name) schema.labels.emplace(entry.value, entry.name);
+  }
+  return keep(domain, attributes->present & kEnumHasId ? attributes->id : 0, std::move(schema));
 }
 
 const Schema* find_schema(Domain domain, uint64_t id) {
