@@ -91,9 +91,7 @@ def _reconcile(directory: Path, totals: Counter[str]) -> None:
         for thread, (returned,) in enumerate(struct.iter_unpack("q", file.read_bytes())):
             rows, distinct, highest = stored.get((process, thread), (0, 0, -1))
             if rows != distinct or highest > returned:
-                sys.exit(
-                    f"{process}, thread {thread}: {rows} rows, {distinct} distinct, up to {highest} of {returned}"
-                )
+                sys.exit(f"{process}, thread {thread}: a mark is repeated or was never made")
             missing += max(returned, highest + 1) - rows
             totals["marks stored"] += rows
         if missing > lost[process]:

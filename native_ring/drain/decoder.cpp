@@ -17,6 +17,9 @@ constexpr uint64_t kMostLost = 1ull << 48;  // keeps sums of garbage within an i
 // on one sweep after that. An end that is still alone then never had one, or it was evicted.
 constexpr uint64_t kSweepsBeforeOrphaned = 2;
 
+// A moment says when a record was read: after how many sweeps, and how many lost ends since.
+constexpr uint64_t kMomentsInSweep = 1 << 20;
+
 int64_t duration_between(int64_t start, int64_t end) {
   return end <= start ? 0 : std::min<uint64_t>(uint64_t(end) - uint64_t(start), INT64_MAX - 1);
 }
@@ -44,11 +47,11 @@ void Decoder::apply(const Entry& entry) {
                       payload[0]);
     case Entry::kLostEnds:
       lost_ends_ = entry.value;
-      uncertain_through_ = sweep_;
-      open_changed_ = true;
-      return end_sweep(0, false);
+      return doubt_open_spans();
     case Entry::kAnnotation:
       return add_annotation(entry);
+    case Entry::kUnreadable:
+      return add_loss("corrupt", 1, timeline_.segments.back().ns);
     case Entry::kFinish:
       return finish();
     default:
@@ -70,15 +73,15 @@ void Decoder::add_chunk(const Entry& entry) {
   if (entry.kind == Entry::kGap) {
     if (rows)
       add_loss(kCauseNames[kNoSpace], rows, std::max(lane.last_ts, timeline_.segments.back().ns));
-    uncertain_through_ = sweep_++;  // Ends may have been among them.
+    doubt_open_spans();  // Ends may have been among them.
     return;
   }
-  Run run{entry.payload(), std::min<uint64_t>(rows, entry.words / 2), sweep_};
+  Run run{entry.payload(), std::min<uint64_t>(rows, entry.words / 2), moment_};
   if (lane.held.empty()) {
     if (decode(lane, run, false)) return;
     holding_.push_back(entry.index);
   }
-  lane.held.push_back({{run.words.begin(), run.words.end()}, 0, run.rows, run.sweep});
+  lane.held.push_back({{run.words.begin(), run.words.end()}, 0, run.rows, run.moment});
 }
 
 void Decoder::add_annotation(const Entry& entry) {
@@ -151,22 +154,22 @@ bool Decoder::decode(Lane& lane, Run& run, bool forced) {
       add_loss("corrupt", std::max<uint64_t>(run.rows, 1),
                std::max(lane.last_ts, timeline_.segments.back().ns));
       run.words = {};
-      uncertain_through_ = sweep_;
+      doubt_open_spans();
       break;
     }
-    if (!decode_record(lane, record, words, run.sweep, forced)) break;
+    if (!decode_record(lane, record, words, run.moment, forced)) break;
     run.words = run.words.subspan(words.size());
     run.rows -= run.rows && is_row(record.header.type());
   }
-  keep_fresh_spans(lane, run.sweep);
+  keep_fresh_spans(lane, run.moment);
   return run.words.empty();
 }
 
-bool Decoder::decode_record(Lane& lane, const Record& record, Words words, uint64_t sweep,
+bool Decoder::decode_record(Lane& lane, const Record& record, Words words, uint64_t moment,
                             bool forced) {
   const Type type = record.header.type();
   if (type == Type::thread) {
-    keep_fresh_spans(lane, sweep);
+    keep_fresh_spans(lane, moment);
     lane.tid = int32_t(record.first);
     new_threads_[lane.tid] = lane.thread_name = record.thread_name.substr(0, 255);
     return true;
@@ -183,7 +186,7 @@ bool Decoder::decode_record(Lane& lane, const Record& record, Words words, uint6
     rows_.add(begin, start, lane.tid, duration_between(start, ts), &record);
     fresh_.pop_back();
   } else if (type == Type::end) {
-    keep_fresh_spans(lane, sweep);
+    keep_fresh_spans(lane, moment);
     return close_span(record, ts) || forced;
   } else if (type == Type::retire && !forced) {
     return false;
@@ -201,11 +204,11 @@ bool Decoder::close_span(const Record& end, int64_t ts) {
   return open_changed_ = true;
 }
 
-void Decoder::keep_fresh_spans(const Lane& lane, uint64_t sweep) {
+void Decoder::keep_fresh_spans(const Lane& lane, uint64_t moment) {
   for (const auto [record, ts] : fresh_) {
     if (const auto namesake = open_.take(record[2]))
       add_span(rows_, *namesake, kNoDuration, nullptr, true);
-    open_.add({ts, lane.tid, sweep, {record, record + Header{*record}.words()}});
+    open_.add({ts, lane.tid, moment, {record, record + Header{*record}.words()}});
     while (const auto evicted = open_.evict())
       add_span(rows_, *evicted, kNoDuration, nullptr, true);
     open_changed_ = true;
@@ -223,7 +226,12 @@ void Decoder::add_span(RecordRows& rows, const OpenSpan& span, int64_t duration,
   }
 }
 
-bool Decoder::is_uncertain(const OpenSpan& span) const { return span.sweep <= uncertain_through_; }
+void Decoder::doubt_open_spans() {
+  uncertain_through_ = moment_++;
+  open_changed_ = true;
+}
+
+bool Decoder::is_uncertain(const OpenSpan& span) const { return span.moment <= uncertain_through_; }
 
 void Decoder::add_loss(std::string_view cause, uint64_t rows, int64_t ts) {
   rows = std::min(rows, kMostLost);
@@ -237,7 +245,7 @@ bool Decoder::resume(Lane& lane, bool forced) {
   bool moved = false;
   for (; !lane.held.empty(); lane.held.pop_front(), forced = false) {
     HeldRun& held = lane.held.front();
-    Run run{Words(held.words).subspan(held.start), held.rows, held.sweep};
+    Run run{Words(held.words).subspan(held.start), held.rows, held.moment};
     const bool done = decode(lane, run, forced);
     const uint64_t start = held.words.size() - run.words.size();
     moved |= done || start != held.start;
@@ -273,7 +281,8 @@ void Decoder::end_sweep(uint64_t retirements, bool last) {
     for (const uint32_t index : holding_) {
       const bool is_end = waits_for_begin(index);
       const std::pair order{is_end, first_held(index)[is_end ? 1 : 3]};
-      const uint64_t age = sweep_ - lanes_[index].held.front().sweep;
+      const uint64_t age =
+          moment_ / kMomentsInSweep - lanes_[index].held.front().moment / kMomentsInSweep;
       // Age frees a retirement too, in case its number is garbage.
       const bool due =
           last || age >= kSweepsBeforeOrphaned || (!is_end && order.second <= retirements);
@@ -282,7 +291,7 @@ void Decoder::end_sweep(uint64_t retirements, bool last) {
     if (!next) break;
     resume(*next, true);
   }
-  ++sweep_;
+  moment_ += kMomentsInSweep - moment_ % kMomentsInSweep;
 }
 
 void Decoder::finish() {
@@ -307,7 +316,7 @@ std::shared_ptr<Table> Decoder::list_open_spans() {
 
 void Decoder::each(auto& visit) {
   visit(timeline_.segments, lanes_, holding_, open_, next_seq_, loss_rows_, lost_, lost_ends_,
-        ring_lost_, sweep_, uncertain_through_, process_span_begun_, finished_);
+        ring_lost_, moment_, uncertain_through_, process_span_begun_, finished_);
 }
 
 std::string Decoder::save() {

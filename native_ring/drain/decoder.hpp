@@ -42,7 +42,7 @@ class Decoder {
   std::shared_ptr<Table> list_open_spans();
   std::map<int64_t, std::string> take_thread_names() { return std::exchange(new_threads_, {}); }
 
-  // Only straight after take_rows.
+  // Only while there are no rows to take.
   std::string save();
   void load(std::string_view checkpoint);
 
@@ -51,13 +51,13 @@ class Decoder {
   struct Run {
     Words words;
     uint64_t rows;  // as the producer counted them
-    uint64_t sweep;
+    uint64_t moment;
   };
   struct HeldRun {
     std::vector<uint64_t> words;
-    uint64_t start, rows, sweep;
+    uint64_t start, rows, moment;
 
-    void each(auto& visit) { visit(words, start, rows, sweep); }
+    void each(auto& visit) { visit(words, start, rows, moment); }
   };
   struct Lane {
     uint32_t generation = 0;
@@ -82,13 +82,14 @@ class Decoder {
   // These return false at a record that has to be held. `forced` lets the first one through.
   bool decode(Lane& lane, Run& run, bool forced);
   void decode_plain(Lane& lane, Run& run);
-  bool decode_record(Lane& lane, const Record& record, Words words, uint64_t sweep, bool forced);
+  bool decode_record(Lane& lane, const Record& record, Words words, uint64_t moment, bool forced);
   bool resume(Lane& lane, bool forced);
 
   bool close_span(const Record& end, int64_t ts);
-  void keep_fresh_spans(const Lane& lane, uint64_t sweep);
+  void keep_fresh_spans(const Lane& lane, uint64_t moment);
   void add_span(RecordRows& rows, const OpenSpan& span, int64_t duration, const Record* end,
                 bool uncertain);
+  void doubt_open_spans();
   bool is_uncertain(const OpenSpan& span) const;
   void add_loss(std::string_view cause, uint64_t rows, int64_t ts);
   void each(auto& visit);
@@ -99,7 +100,7 @@ class Decoder {
   OpenSpans open_;
   uint64_t next_seq_ = 0, loss_rows_ = 0, lost_ = 0, lost_ends_ = 0;
   uint64_t ring_lost_[shared::kCauses] = {};
-  uint64_t sweep_ = 1, uncertain_through_ = 0;
+  uint64_t moment_ = 1, uncertain_through_ = 0;
   bool process_span_begun_ = false, finished_ = false;
 
   RecordRows rows_, open_rows_;

@@ -172,9 +172,10 @@ void Drain::find_rings() {
 void Drain::find_homeless() {
   const size_t count =
       std::min<size_t>(control_->homeless_count.load(relaxed), std::size(control_->homeless));
-  for (const Homeless& place : std::span(control_->homeless, count)) {
+  for (size_t index = 0; index < count; ++index) {
+    const Homeless& place = control_->homeless[index];
     const uint64_t process = place.process.load(acquire) & kMaxId;  // pairs with claim_homeless
-    if (!process || !place.lost.load(relaxed)) continue;
+    if (!process || !place.lost.load(relaxed) || !homeless_found_.insert(index).second) continue;
     if (Stream* stream = stream_of(process)) stream->set_homeless(place);
   }
 }

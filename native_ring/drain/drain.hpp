@@ -78,6 +78,7 @@ class Drain {
   Surroundings around_;
   std::map<uint64_t, std::unique_ptr<Stream>> streams_;
   std::unordered_set<uint64_t> finished_, forgotten_;
+  std::unordered_set<size_t> homeless_found_;
   uint32_t arrivals_ = 0;
   int64_t scanned_at_ = 0;
   bool stopping_ = false;

@@ -20,6 +20,7 @@ struct Entry {
     kLostEnds,    // the ring had lost `value` ends before the sweep that just ended
     kAnnotation,  // one record by the collector, for thread `value`
     kFinish,
+    kUnreadable,  // a lane's file is gone, with an unknown number of rows
   };
 
   Kind kind;

@@ -12,11 +12,11 @@ namespace hrrs::drain {
 
 struct OpenSpan {
   int64_t ts, tid;
-  uint64_t sweep;                // in which its begin was read
+  uint64_t moment;               // when its begin was read, as the decoder counts
   std::vector<uint64_t> record;  // the begin
 
   uint64_t id() const { return record[2]; }
-  void each(auto& visit) { visit(ts, tid, sweep, record); }
+  void each(auto& visit) { visit(ts, tid, moment, record); }
 };
 
 class OpenSpans {

@@ -27,6 +27,7 @@ std::vector<std::string> split(const char (&list)[N], size_t start, size_t end) 
 
 std::unique_ptr<RingReader> RingReader::open(std::string path, std::string directory,
                                              uint32_t half_bytes) {
+  errno = 0;
   const Descriptor file(path.c_str(), O_RDWR);
   if (file.private_size(kRingNames) < int64_t(kNamesOffset)) return nullptr;
   auto* ring = static_cast<Ring*>(map_file(file.get(), sizeof(Ring)));
@@ -73,6 +74,7 @@ std::optional<Half> RingReader::peek(uint32_t index) {
   if (index >= lanes_.size()) lanes_.resize(index + 1);
   Lane& lane = lanes_[index];
   if (!lane.shared) {
+    errno = 0;
     const Descriptor file((directory_ + "/lane-" + std::to_string(index)).c_str(), O_RDWR);
     if (file.private_size() < int64_t(lane_bytes())) return std::nullopt;
     if (!(lane.shared = static_cast<shared::Lane*>(map_file(file.get(), lane_bytes()))))
@@ -96,16 +98,18 @@ void RingReader::release(uint32_t index) {
   futex_wake(lane.shared->released);
 }
 
-void RingReader::read_names(Names& names) {
+bool RingReader::read_names(Names& names) {
   // Pairs with the release in publish.
   const uint32_t bytes = std::min(ring_->name_bytes.load(acquire), kMaxNameBytes);
-  if (bytes == name_bytes_seen_ || bytes <= name_bytes_) return;
+  if (bytes == name_bytes_seen_ || bytes <= name_bytes_) return true;
   const Descriptor file(path_.c_str(), O_RDONLY);
+  if (!file) return !is_shortage();
   std::string log(bytes - name_bytes_, 0);
   const ssize_t got = pread(file.get(), log.data(), log.size(), kNamesOffset + name_bytes_);
-  if (got < 0) return;
+  if (got < 0) return true;
   name_bytes_ += names.add({log.data(), size_t(got)});
   name_bytes_seen_ = bytes;
+  return true;
 }
 
 uint64_t RingReader::lost_ends() const {
@@ -140,18 +144,19 @@ std::vector<std::pair<std::string, std::string>> RingReader::take_notices() {
 std::vector<std::string> RingReader::take_blobs(bool look_anyway) {
   const uint64_t bytes = ring_->blob_bytes.load(acquire);  // pairs with the release in hand_over
   std::vector<std::string> paths;
-  if (std::exchange(blob_bytes_, bytes) == bytes && !look_anyway) return paths;
+  if (blob_bytes_ == bytes && !look_anyway) return paths;
   std::error_code error;
   for (std::filesystem::directory_iterator entry(directory_, error), end; entry != end;
        entry.increment(error)) {
     const std::string path = entry->path();
     if (!entry->path().filename().string().starts_with("blob-") || blobs_out_.contains(path))
       continue;
-    const int64_t size = Descriptor(path.c_str(), O_RDONLY).private_size(kRingNames);
-    if (size < 0) continue;
-    blobs_out_[path] = size;
+    struct stat status;
+    if (lstat(path.c_str(), &status) || !is_private_file(status, kRingNames)) continue;
+    blobs_out_[path] = status.st_size;
     paths.push_back(path);
   }
+  if (!error) blob_bytes_ = bytes;
   return paths;
 }
 

@@ -29,7 +29,7 @@ struct Half {
 
 class RingReader {
  public:
-  // Null if there is no such ring, or only its empty stand-in.
+  // Null if there is no such ring or only its empty stand-in, or else if is_shortage().
   static std::unique_ptr<RingReader> open(std::string path, std::string directory,
                                           uint32_t half_bytes);
   ~RingReader();
@@ -41,10 +41,12 @@ class RingReader {
   std::optional<int> exit_code() const;
 
   uint32_t lanes() const;
+  // Nothing if the lane's file is gone or is not the producer's, or else if is_shortage().
   std::optional<Half> peek(uint32_t lane);
   // Lets the producer reuse the half last peeked at.
   void release(uint32_t lane);
-  void read_names(Names& names);
+  // False in a shortage.
+  bool read_names(Names& names);
 
   uint64_t lost(shared::Cause cause) const { return ring_->lost[cause].load(shared::relaxed); }
   uint64_t lost_ends() const;

@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kRowsInFullFlush = 120'000;
 constexpr int64_t kLivenessIntervalNs = 100'000'000;
 constexpr int64_t kListingNsPerSpan = 10'000;  // keeps listing open spans to a few % of the time
-constexpr uint64_t kCheapCheckpointBytes = 16 << 10;
+constexpr uint64_t kCheapCheckpointBytes = 16 << 10, kIdleJournalBytes = 4 << 10;
 
 // The whole records among the first `limit` words, as a commit word. Garbage is left to the
 // decoder.
@@ -89,11 +89,6 @@ void Stream::annotate(int64_t tid, std::vector<uint64_t> record) {
   if (!finishing_) annotations_.emplace_back(tid, std::move(record));
 }
 
-void Stream::finish() {
-  find_ring();
-  finishing_ = true;
-}
-
 void Stream::commit_entry() {
   const Entry& entry = journal_.draft();
   const uint64_t bytes = sizeof entry + 8 * uint64_t(entry.words);
@@ -134,7 +129,7 @@ bool Stream::copy_half(uint32_t lane, const Half& half) {
       if (!append(entry, garbage)) return false;
       break;
     }
-    ring_->read_names(decoder_.names);
+    if (!ring_->read_names(decoder_.names)) return sweep_->partial = true;
     const Words rest(half.words + uint32_t(done) / 8, half.words + end / 8);
     const int64_t room = journal_.make_room(rest.size());
     if (room < 0) return false;
@@ -163,6 +158,12 @@ bool Stream::copy_lanes() {
   Sweep& sweep = *sweep_;
   while (sweep.lane < sweep.lanes) {
     const auto half = ring_->peek(sweep.lane);
+    if (!half && is_shortage()) {
+      sweep.partial = true;
+    } else if (!half && !lane_is_missing_) {
+      if (!append({Entry::kUnreadable})) return false;
+      lane_is_missing_ = true;
+    }
     if (half && half->sealed) around_.beat();
     if (half && !copy_half(sweep.lane, *half)) return false;
     // Two halves hold all that was written before the sweep began.
@@ -180,6 +181,7 @@ bool Stream::copy_counters() {
     const uint64_t now[] = {uint64_t(now_ns(CLOCK_REALTIME))};
     if (!append({Entry::kLost, 0, cause, 0, lost}, now)) return false;
   }
+  if (sweep_->partial) return true;
   if (sweep_->lost_ends != decoder_.lost_ends() &&
       !append({Entry::kLostEnds, 0, 0, 0, sweep_->lost_ends})) {
     return false;
@@ -196,7 +198,9 @@ bool Stream::copy_annotations() {
 }
 
 void Stream::begin_sweep() {
-  Sweep& sweep = sweep_.emplace(Sweep{.sync_ticket = around_.sync_ticket, .finishing = finishing_});
+  const bool ring_unseen = finishing_ && !find_ring() && is_shortage();
+  Sweep& sweep = sweep_.emplace(
+      Sweep{.sync_ticket = around_.sync_ticket, .finishing = finishing_, .partial = ring_unseen});
   if (!ring_) return;
   if (!ring_ended_ && (around_.now - checked_at_ >= kLivenessIntervalNs ||
                        sweep.sync_ticket != synced_ || finishing_)) {
@@ -211,7 +215,9 @@ void Stream::begin_sweep() {
 }
 
 void Stream::end_sweep() {
-  const Sweep sweep = *std::exchange(sweep_, std::nullopt);
+  Sweep sweep = *std::exchange(sweep_, std::nullopt);
+  if ((short_of_resources_ = sweep.partial))
+    sweep = {.flush_ticket = flush_ticket_, .sync_ticket = synced_};
   finishing_sweeps_ += sweep.finishing;
   if (ring_) {
     std::ranges::move(ring_->take_notices(), std::back_inserter(next_.notices));
@@ -247,12 +253,25 @@ bool Stream::advance() {
   }
   // Only an acknowledged checkpoint frees the journal.
   if (!room && bytes_since_checkpoint_) cut(true);
-  return room && finishing_;
+  // Clock segments alone would fill an idle process's journal.
+  if (pending_.empty() && !decoder_.rows() &&
+      bytes_since_checkpoint_ > std::max(kIdleJournalBytes, checkpoint_bytes_)) {
+    journal_.trim(journal_.head(), checkpoint());
+  }
+  return room && finishing_ && !short_of_resources_;
+}
+
+std::string Stream::checkpoint() {
+  std::string state = decoder_.save();
+  checkpoint_bytes_ = state.size();
+  bytes_since_checkpoint_ = 0;
+  return state;
 }
 
 void Stream::cut(bool must_checkpoint) {
   next_.table = decoder_.take_rows();
   next_.final = decoder_.finished();
+  next_.ring_ended |= next_.final && ring_ended_;
   if (decoder_.open_spans_changed() &&
       (decoder_.open_count() <= 256 ||
        around_.now - listed_at_ >= kListingNsPerSpan * int64_t(decoder_.open_count()))) {
@@ -273,11 +292,7 @@ void Stream::cut(bool must_checkpoint) {
   const bool worthwhile =
       bytes_since_checkpoint_ &&
       (checkpoint_bytes_ <= std::max(kCheapCheckpointBytes, bytes_since_checkpoint_));
-  if (!next_.final && (must_checkpoint || worthwhile)) {
-    pending.checkpoint = decoder_.save();
-    checkpoint_bytes_ = pending.checkpoint.size();
-    bytes_since_checkpoint_ = 0;
-  }
+  if (!next_.final && (must_checkpoint || worthwhile)) pending.checkpoint = checkpoint();
   Flush following{.process = process_,
                   .sequence = next_.sequence + 1,
                   .open_spans = next_.open_spans,

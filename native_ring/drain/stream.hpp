@@ -48,7 +48,7 @@ class Stream {
   bool find_ring();
   void set_homeless(const shared::Homeless& place);
   void annotate(int64_t tid, std::vector<uint64_t> record);
-  void finish();
+  void finish() { finishing_ = true; }
 
   // Does what can be done without waiting. Returns whether more can be done at once.
   bool advance();
@@ -68,6 +68,7 @@ class Stream {
     uint32_t flush_ticket;
     uint64_t sync_ticket, retirements, lost_ends;
     bool ring_ended, finishing;
+    bool partial;  // for want of descriptors or memory, so it answers nothing
   };
   // A flush that not every file sink has yet.
   struct Pending {
@@ -88,6 +89,7 @@ class Stream {
   void end_sweep();
   void commit_entry();
   bool has_news() const;
+  std::string checkpoint();
   void cut(bool must_checkpoint);
   void remove_files();
 
@@ -104,6 +106,7 @@ class Stream {
   std::deque<Pending> pending_;
   Flush next_{};  // what is known for the next flush
   bool urgent_ = false, finishing_ = false, ring_ended_ = false;
+  bool lane_is_missing_ = false, short_of_resources_ = false;
   int finishing_sweeps_ = 0;
   uint32_t flush_ticket_ = 0;
   uint64_t synced_ = 0, bytes_since_cut_ = 0, bytes_since_checkpoint_ = 0, checkpoint_bytes_ = 0;

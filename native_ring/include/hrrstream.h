@@ -2,7 +2,8 @@
  *
  * Every function may be called from any thread, with or without a collector, before main and
  * during exit. None fails because of a value or a collector's state, and none changes errno.
- * All but the callback functions are safe in a signal handler.
+ * They are safe in a signal handler, except where libc may allocate: for callbacks, and for a
+ * thread's first call if the program had made 32 pthread keys before this library was loaded.
  */
 #ifndef HRRSTREAM_H
 #define HRRSTREAM_H

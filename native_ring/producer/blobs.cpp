@@ -45,7 +45,7 @@ bool store(Thread& thread, unsigned slot, std::string_view bytes, const char* di
     if (unstored <= int64_t(kMaxUnstoredBytes) && hand_over(writer, slot, bytes, digest))
       return true;
     // With none of our blobs in the way, waiting would free no room.
-    if (unstored <= 0 || !writer.control->wait_when_full ||
+    if (unstored <= 0 || !writer.control->wait_when_full || waiter.is_in_vain() ||
         !waiter.wait(writer.control->heartbeat, heartbeat)) {
       return false;
     }

@@ -155,8 +155,8 @@ hrrs_id begin_span(hrrs_span* span, const hrrs_event* event, bool scoped, const 
     if (!(begin.slots || calls) || !(begin.draft.first = begin.issue_id())) return 0;
     uint32_t ticket = begin.send(start_ns);
     if (scoped && push_span(*thread, begin.draft.first)) ticket |= kOnStack;
-    if (scoped && event->external.data) {
-      hrrs_push_external(event->external);
+    if (scoped && event->external.data && thread->externals < Thread::kMaxExternals) {
+      push_external(*thread, event->external, begin.draft.first);
       ticket |= kPushedExternal;
     }
     if (calls) call = prepare_call(begin.draft, begin.descriptor);
@@ -209,7 +209,7 @@ void end_span(hrrs_span& span, const int64_t* end_ns, const hrrs_field* fields, 
   if (ticket & kOnStack && !pop_span(*thread, ended.id)) {
     pop_elsewhere(ended.id);
   } else if (ticket & kPushedExternal) {
-    hrrs_pop_external();
+    drop_external_of(*thread, ended.id);
   }
   uint32_t slots = ticket & thread->slots & kSlotBits;
   for_each_slot(slots, [&](unsigned slot) {

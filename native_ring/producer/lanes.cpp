@@ -13,8 +13,6 @@ constexpr uint32_t kAmpleCapacity = 256 << 10;  // half the budget is kept for l
 
 constexpr int64_t kQuickFillNs = 100'000'000, kRetryNs = 100'000'000;
 constexpr int64_t kNapNs = 100'000'000, kPatienceNs = 1'000'000'000;
-// A collector that beats but frees nothing for this long has lost sight of the lane.
-constexpr int64_t kLongestWaitNs = 30'000'000'000;
 constexpr uint32_t kMaxThreadRecord = 8 * (3 + text_words(kMaxLabel));
 
 // The rest of a half is for ends, because a lost end would look like a hang.
@@ -40,10 +38,12 @@ void enter_half(Writer& writer) {
 }
 
 bool open_lane(Writer& writer, unsigned slot) {
-  if (!writer.ring || now_ns(CLOCK_MONOTONIC) < writer.retry_at) return false;
+  if (now_ns(CLOCK_MONOTONIC) < writer.retry_at) return false;
   const Lock lock;
   if (!is_connected(writer, slot)) return false;
   writer.retry_at = now_ns(CLOCK_MONOTONIC) + kRetryNs;
+  retry_ring(runtime.sessions[slot]);
+  if (!(writer.ring = runtime.sessions[slot].ring)) return false;
   const uint32_t number = writer.ring->lanes.load(relaxed);
   if (number >= kMaxLanes) return false;
   Path path = process_directory(runtime.sessions[slot]);
@@ -132,7 +132,8 @@ Cause find_room(Thread& thread, unsigned slot, uint32_t bytes, bool is_end) {
     if (busy && grow(writer, slot, false)) continue;
     if (other_half_free) {
       switch_halves(writer);
-    } else if (!writer.control->wait_when_full || !waiter.wait(writer.lane->released, released)) {
+    } else if (!writer.control->wait_when_full || (writer.gave_up |= waiter.is_in_vain()) ||
+               !waiter.wait(writer.lane->released, released)) {
       return is_end && writer.used() + bytes <= writer.capacity ? kCauses : kFull;
     }
   }
@@ -158,9 +159,7 @@ void count_lost(const Writer& writer, Cause cause, uint64_t rows) {
 }
 
 bool Waiter::wait(Word32& word, uint32_t seen) {
-  Writer& writer = thread_.writers[slot_];
-  writer.gave_up |= waited_ns_ >= kLongestWaitNs;
-  if (writer.gave_up) return false;
+  const Writer& writer = thread_.writers[slot_];
   Word64& dead_heartbeat = runtime.sessions[slot_].dead_heartbeat;
   const uint32_t heartbeat = writer.control->heartbeat.load(relaxed);
   if (!is_connected(writer, slot_) || dead_heartbeat.load(relaxed) == heartbeat + 1ull)

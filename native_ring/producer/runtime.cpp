@@ -20,6 +20,10 @@ ino_t gate_inode;
 bool attachable;
 std::atomic<void (*)(int)> source_flushes[8];
 sigset_t signals_before_fork;
+bool child_was_reset;
+
+// Fork handlers that were registered before ours run while we hold the lock, and may emit.
+__thread bool is_forking __attribute__((tls_model("initial-exec")));
 
 enum LockState : uint32_t { kFree, kHeld, kContended };
 
@@ -68,6 +72,7 @@ void make_gate() {
 // Only system calls and stores: the parent's other threads may have held any lock of libc's.
 void reset_in_child() {
   runtime.unforked->store(1, relaxed);
+  child_was_reset = true;
   runtime.process.store(0, relaxed);
   reset_threads_in_child();
   forget_references();
@@ -77,7 +82,7 @@ void reset_in_child() {
     const bool connected = session.inherited || session.serial.load(relaxed);
     session.inherited = connected && !runtime.finalizing.load(relaxed);
     session.serial.store(0, relaxed);
-    session.control = nullptr;
+
     session.ring = nullptr;
     any |= session.inherited;
   }
@@ -92,10 +97,13 @@ void before_fork() {
   block_signals(&previous);
   take_lock();
   signals_before_fork = previous;
+  is_forking = true;
+  child_was_reset = false;
 }
 
 void after_fork() {
   const sigset_t previous = signals_before_fork;
+  is_forking = false;
   drop_lock();
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
 }
@@ -104,7 +112,7 @@ void after_fork_in_child() {
   const int error = errno;
   int cancel_state;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-  reset_in_child();
+  if (!child_was_reset) reset_in_child();
   pthread_setcancelstate(cancel_state, nullptr);
   after_fork();
   errno = error;
@@ -175,12 +183,14 @@ Lock::Lock() {
   if (!runtime.unforked->load(relaxed) && !runtime.unforked->exchange(1, relaxed)) {
     lock_word.store(kHeld, relaxed);
     reset_in_child();
-  } else {
+  } else if (!is_forking) {
     take_lock();
   }
 }
 
-Lock::~Lock() { drop_lock(); }
+Lock::~Lock() {
+  if (!is_forking) drop_lock();
+}
 
 Path& Path::operator<<(std::string_view text) {
   const size_t bytes = std::min(text.size(), sizeof bytes_ - 1 - size_);
@@ -217,22 +227,15 @@ void publish_epoch() {
 void attend_to_gate() {
   Gate& gate = *runtime.gate;
   if (!(gate.word.load(relaxed) & Gate::kAttention)) return;
-  const auto connect = [](const char* source) {
-    char directory[kMaxDirectory] = {};
-    std::memcpy(directory, source, sizeof directory - 1);
-    open_session(directory);
-  };
   for (Session& session : runtime.sessions) {
-    if (!session.inherited) continue;
-    session.inherited = false;
-    connect(session.directory);
+    if (session.inherited) resume_after_fork(session);
   }
   // The word must not read as idle while a request is being served, or other threads' events would
   // go by unrecorded: they have to queue for the lock.
   gate.word.store(runtime.epoch, std::memory_order_seq_cst);  // pairs with request_attach
   for (Gate::Request& request : gate.requests) {
     if (!request.pending.load(std::memory_order_seq_cst)) continue;  // likewise
-    connect(request.directory);
+    open_session(Path({request.directory, strnlen(request.directory, kMaxDirectory)}).c_str());
     request.pending.store(0, release);  // pairs with the load in request_attach
   }
   publish_epoch();

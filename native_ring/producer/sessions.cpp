@@ -3,6 +3,7 @@
 #include <sys/utsname.h>
 
 #include <cstdlib>
+#include <utility>
 
 #include "producer/state.hpp"
 
@@ -85,6 +86,46 @@ Homeless* claim_homeless(Control& control) {
   return &place;
 }
 
+bool add_ring(Session& session) {
+  Ring* ring = make_ring(session.directory, *session.control);
+  session.ring = ring ? settle(ring, session.ring, kRingBytes) : nullptr;
+  if (!ring) return false;
+  session.control->arrivals.fetch_add(1, release);  // pairs with the acquire in Drain::find_rings
+  ring_doorbell(*session.control);
+  return true;
+}
+
+void start_session(Session& session) {
+  session.homeless = add_ring(session) ? nullptr : claim_homeless(*session.control);
+  session.opened_ts = now_ns(CLOCK_REALTIME);
+  session.names_reserved = session.growth = 0;
+  session.dead_heartbeat.store(0, relaxed);
+  session.serial.store(++runtime.last_serial, relaxed);
+  publish_epoch();
+}
+
+template <typename Visit>
+void for_each_inherited_directory(Visit visit) {
+  for (const char* rest = secure_getenv("HRRSTREAM_BUFFERS"); rest && *rest;) {
+    const size_t size = std::strcspn(rest, ":");
+    if (size) visit(Path({rest, size}));
+    rest += size + (rest[size] == ':');
+  }
+}
+
+// Before an exec this pid may have had a ring with any of the collectors, not only the first.
+void choose_unused_process_id() {
+  uint64_t process = 0;
+  for (bool taken = true; std::exchange(taken, false);) {
+    for_each_inherited_directory([&](Path directory) {
+      if (!process) process = derive_process_id();
+      taken |= !access((directory << "/rings/" << process).c_str(), F_OK);
+    });
+    if (taken) process = next_process_id(process);
+  }
+  runtime.process.store(process, relaxed);
+}
+
 int find_session(std::string_view directory) {
   for (unsigned slot = 0; slot < kSlots; ++slot) {
     const Session& session = runtime.sessions[slot];
@@ -149,18 +190,29 @@ int open_session(const char* directory) {
   }
   Session& session = runtime.sessions[slot];
   std::strcpy(session.directory, directory);
-  session.control = control = settle(control, session.control, sizeof(Control));
-  Ring* ring = make_ring(directory, *control);
-  session.ring = ring ? settle(ring, session.ring, kRingBytes) : nullptr;
-  session.homeless = ring ? nullptr : claim_homeless(*control);
-  session.opened_ts = now_ns(CLOCK_REALTIME);
-  session.names_reserved = session.growth = 0;
-  session.dead_heartbeat.store(0, relaxed);
-  session.serial.store(++runtime.last_serial, relaxed);
-  publish_epoch();
-  control->arrivals.fetch_add(1, release);  // pairs with the acquire in Drain::find_rings
-  ring_doorbell(*control);
+  session.control = settle(control, session.control, sizeof(Control));
+  // A child that can no longer open files, as after setuid, still counts its losses there.
+  madvise(session.control, sizeof(Control), MADV_DOFORK);
+  start_session(session);
   return 0;
+}
+
+void resume_after_fork(Session& session) {
+  session.inherited = false;
+  errno = 0;
+  const bool may_be_alive =
+      collector_is_alive(session.directory) || is_shortage() || errno == EACCES;
+  if (may_be_alive && session.control->mode.load(relaxed) != kClosed &&
+      !runtime.finalizing.load(relaxed)) {
+    start_session(session);
+  } else {
+    blank_out(session.control, sizeof(Control));
+  }
+}
+
+void retry_ring(Session& session) {
+  if (session.ring || !add_ring(session)) return;
+  publish_epoch();
 }
 
 void close_session(unsigned slot) {
@@ -178,11 +230,8 @@ void close_session(unsigned slot) {
 }
 
 void connect_from_environment() {
-  for (const char* rest = secure_getenv("HRRSTREAM_BUFFERS"); rest && *rest;) {
-    const size_t size = std::strcspn(rest, ":");
-    if (size) open_session(Path({rest, size}).c_str());
-    rest += size + (rest[size] == ':');
-  }
+  choose_unused_process_id();
+  for_each_inherited_directory([](const Path& directory) { open_session(directory.c_str()); });
   if (const char* output = secure_getenv("HRRSTREAM_CAPTURE")) connect_to_output(output);
 }
 

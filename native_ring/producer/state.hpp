@@ -92,7 +92,9 @@ struct Thread {
   } name;
 
   hrrs_id stack[kMaxDepth];
-  Label external_stack[kMaxExternals];
+  struct External : Label {
+    hrrs_id span;  // that it ends with, if any
+  } external_stack[kMaxExternals];
   uint64_t record[kMaxRecordBytes / 8];
   char descriptor[kMaxRecordBytes / 2];
 };
@@ -163,6 +165,8 @@ void describe_process(Ring& ring, const Control& control);
 
 // sessions.cpp; under Lock
 int open_session(const char* directory);
+void resume_after_fork(Session& session);
+void retry_ring(Session& session);
 void close_session(unsigned slot);
 void connect_from_environment();
 Path process_directory(const Session& session);
@@ -174,6 +178,8 @@ Thread* calling_thread();  // null only without memory
 void refresh(Thread& thread);
 void reset_threads_in_child();
 void pop_elsewhere(hrrs_id id);
+void push_external(Thread& thread, hrrs_text external, hrrs_id span);
+void drop_external_of(Thread& thread, hrrs_id span);
 
 // lanes.cpp
 bool make_room(Thread& thread, unsigned slot, uint32_t bytes, Type type);
@@ -187,6 +193,8 @@ class Waiter {
   Waiter(const Waiter&) = delete;
   // Sleeps a little, or until `word` leaves `seen`. False once the collector is not worth it.
   bool wait(Word32& word, uint32_t seen);
+  // A collector that beats but frees nothing for this long has lost sight of us.
+  bool is_in_vain() const { return waited_ns_ >= 30'000'000'000; }
 
  private:
   Thread& thread_;

@@ -90,7 +90,6 @@ void bind(Writer& writer, const Session& session) {
   writer.serial = session.serial.load(relaxed);
   if (!writer.serial) return;
   writer.control = session.control;
-  writer.ring = session.ring;
   writer.homeless = session.homeless;
   writer.half_bytes = std::clamp(session.control->half_bytes, kMinHalfBytes, kMaxHalfBytes);
   writer.connected_at = session.opened_ts;
@@ -121,6 +120,7 @@ void refresh(Thread& thread) {
       close_session(slot);
     }
     if (writer.serial != session.serial.load(relaxed)) bind(writer, session);
+    if (writer.serial) writer.ring = session.ring;  // which may have been made late
     if (!writer.serial) continue;
     thread.slots |= 1u << slot;
     thread.retiring_slots |= uint32_t(has_item(writer.control->sources, "retire")) << slot;
@@ -130,6 +130,7 @@ void refresh(Thread& thread) {
   for (uint64_t& seen = thread.ended_elsewhere_seen; seen < count; ++seen) {
     if (count - seen > kept) seen = count - kept;
     pop_span(thread, runtime.ended_elsewhere[seen % kept]);
+    drop_external_of(thread, runtime.ended_elsewhere[seen % kept]);
   }
   thread.epoch = runtime.epoch;
   thread.last_serial = runtime.last_serial;
@@ -137,6 +138,24 @@ void refresh(Thread& thread) {
                      !runtime.finalizing.load(relaxed);
   thread.only = plain ? &thread.writers[std::countr_zero(thread.slots)] : nullptr;
   thread.plain_route = plain ? uint64_t(thread.epoch) << 32 | thread.slots : ~0ull;
+}
+
+void push_external(Thread& thread, hrrs_text external, hrrs_id span) {
+  // Counted first, so that a handler's own push cannot land on the same place.
+  const uint32_t at = thread.externals++;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  if (at >= Thread::kMaxExternals) return;
+  Thread::External& entry = thread.external_stack[at];
+  entry.size = copy_cut(entry.bytes, view(external), kMaxLabel);
+  entry.span = span;
+}
+
+void drop_external_of(Thread& thread, hrrs_id span) {
+  auto* const end = thread.external_stack + std::min(thread.externals, Thread::kMaxExternals);
+  auto* const entry = std::ranges::find(thread.external_stack, end, span, &Thread::External::span);
+  if (entry == end) return;
+  std::copy(entry + 1, end, entry);
+  --thread.externals;
 }
 
 // Only its owner may change a stack, so every thread is asked to look.
@@ -157,9 +176,9 @@ void reset_threads_in_child() {
         // A handler forked in the middle of an emit, which will go on to use these addresses.
         if (writer.lane) blank_out(writer.lane, writer.mapped_bytes);
         if (writer.ring) blank_out(writer.ring, sizeof(Ring));
-        blank_out(writer.control, sizeof(Control));
+
       } else {
-        writer = {};  // The mappings stayed with the parent.
+        writer = {};  // The lanes stayed with the parent.
       }
     }
     clear_stack(*thread);
@@ -195,14 +214,7 @@ void hrrs_name_thread(hrrs_text name) {
 }
 
 void hrrs_push_external(hrrs_text external) {
-  Thread* thread = calling_thread();
-  if (!thread) return;
-  // Counted first, so that a handler's own push cannot land on the same place.
-  const uint32_t at = thread->externals++;
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  if (at >= Thread::kMaxExternals) return;
-  Thread::Label& label = thread->external_stack[at];
-  label.size = copy_cut(label.bytes, view(external), kMaxLabel);
+  if (Thread* thread = calling_thread()) push_external(*thread, external, 0);
 }
 
 void hrrs_pop_external(void) {

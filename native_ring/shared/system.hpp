@@ -41,6 +41,11 @@ inline void* map_file(int fd, size_t bytes) {
 inline void unmap_file(void* address, size_t bytes) { munmap(address, bytes); }
 #endif
 
+// A regular file of ours with at most so many names. Anything else may have been planted.
+inline bool is_private_file(const struct stat& status, nlink_t names) {
+  return S_ISREG(status.st_mode) && status.st_uid == geteuid() && status.st_nlink <= names;
+}
+
 class Descriptor {
  public:
   explicit Descriptor(int fd) : fd_(fd) {}
@@ -60,18 +65,18 @@ class Descriptor {
   int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
 
-  // The size of a regular file of ours with at most so many names; -1 for anything else, which
-  // someone may have planted.
+  // -1 unless is_private_file.
   int64_t private_size(nlink_t names = 1) const {
     struct stat status;
-    const bool ours = fd_ >= 0 && !fstat(fd_, &status) && S_ISREG(status.st_mode) &&
-                      status.st_uid == geteuid() && status.st_nlink <= names;
-    return ours ? status.st_size : -1;
+    return fd_ >= 0 && !fstat(fd_, &status) && is_private_file(status, names) ? status.st_size : -1;
   }
 
  private:
   int fd_;
 };
+
+// Whether the last failure was a shortage that may pass.
+inline bool is_shortage() { return errno == EMFILE || errno == ENFILE || errno == ENOMEM; }
 
 inline bool is_private_directory(const char* path) {
   struct stat status;

@@ -127,10 +127,12 @@ SCENARIO(a_scoped_span_ended_elsewhere_is_no_longer_a_parent) {
   Collector collector;
   OtherThread other;
   hrrs_span span;
-  const hrrs_event event = event_named("scoped");
+  hrrs_event event = event_named("scoped");
+  event.external = hrrs_cstr("request");
   hrrs_enter(&span, &event);
   other([&] { hrrs_end(&span, nullptr, 0); });
   HRRS_MARK("afterwards");
+  CHECK(!hrrs_current_external().data);
   CHECK(named(collector.finish(), "afterwards").at(0).parent == 0);
 }
 

@@ -1,3 +1,11 @@
+import subprocess
+import sys
+
+import pytest
+
+import hrrstream as hs
+
+
 def by_process(rows):
     groups = {}
     for row in rows:
@@ -57,3 +65,28 @@ def test_exec_starts_another_process_with_the_same_pid(program, capture):
     _, rows, (first, second) = capture([*program("forks.cpp"), "exec"])
     assert [[row.name for row in group] for group in by_process(rows)] == [["exec"], ["again"]]
     assert first.pid == second.pid
+
+
+def test_other_libraries_fork_handlers_may_emit(program, capture):
+    _, rows, _ = capture([*program("forks.cpp"), "early_handlers"])
+    names = [[row.name for row in group] for group in by_process(rows)]
+    assert names == [["prepare", "parent"], ["child", "child"]]
+
+
+def test_a_child_that_can_open_no_file_counts_its_losses_and_recovers(program, capture):
+    result, rows, [child] = capture([*program("forks.cpp"), "without_descriptors"])
+    stored = sum(row.kind == "mark" for row in rows)
+    assert stored > 0 and child.lost >= 10
+    assert stored + child.lost == int(result.stdout)
+
+
+@pytest.mark.filterwarnings("ignore:pid .* came again")
+def test_exec_into_a_second_collector_keeps_the_first(program, tmp_path):
+    again = [*program("forks.cpp"), "again"]
+    with hs.Collector(tmp_path / "outer") as outer, hs.Collector(tmp_path / "inner") as inner:
+        newer, older = inner.env["HRRSTREAM_BUFFERS"], outer.env["HRRSTREAM_BUFFERS"]
+        both = {"HRRSTREAM_BUFFERS": f"{newer}:{older}"}
+        job = f"import hrrstream, os; os.execve({again[0]!r}, {again}, {both})"
+        subprocess.run([sys.executable, "-c", job], env={"HRRSTREAM_BUFFERS": older}, check=True)
+    for name in ("outer", "inner"):
+        assert [row.name for row in hs.open(tmp_path / name).records()].count("again") == 1

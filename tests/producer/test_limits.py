@@ -1,5 +1,7 @@
+import subprocess
+
 import pytest
-from helpers import cli
+from helpers import cli, python_program
 
 import hrrstream as hs
 
@@ -52,3 +54,43 @@ def test_a_limit_on_file_size_is_a_counted_loss_and_no_signal(program, capture):
     _, rows, [process] = capture([*program("limits.cpp"), "file_size", 4096])
     assert {(row.kind, row.name) for row in rows} == {("loss", "no_space")}
     assert process.lost == 100
+
+
+def test_a_drain_short_of_descriptors_finishes_nothing_unread(tmp_path):
+    job = """
+        import os, resource, select, subprocess, sys
+        from hrrstream import _native
+
+        os.mkdir("buffers", 0o700)
+        buffers = os.path.abspath("buffers")
+        lists = dict.fromkeys(["categories", "sources", "devices", "variables"], [])
+        drain = _native.Drain(
+            buffers.encode(), output=b"out", half_bytes=65536, wait_when_full=True, **lists
+        )
+
+        def steps():
+            select.select([drain.fileno()], [], [], 0.2)
+            return drain.take()
+
+        child = subprocess.Popen(
+            [sys.executable, "-c", "import hrrstream as hs; input(); hs.mark('late')"],
+            stdin=subprocess.PIPE, env={"HRRSTREAM_BUFFERS": buffers},
+        )
+        while not (first := steps()):
+            pass
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        child.stdin.write(b"\\n")
+        child.stdin.flush()
+        child.wait()
+        drain.finish(first[0].process)
+        assert not any(step.final for step in steps())
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        while not (last := [step for step in steps() if step.final]):
+            pass
+        print(last[0].events, last[0].lost)
+    """
+    assert subprocess.check_output(python_program(tmp_path, job), cwd=tmp_path).split() == [
+        b"1",
+        b"0",
+    ]

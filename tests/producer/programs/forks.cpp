@@ -1,5 +1,6 @@
 // forks SCENARIO
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -94,13 +95,17 @@ void after_finalization() {
   _exit(hrrs_enabled());
 }
 
-void after_a_loss() {
-  HRRS_MARK("parent");
-  hrrs_count_lost(5);
+void plain_fork() {
   const pid_t child = fork();
   if (child) return reap(child);
   HRRS_MARK("child");
   std::exit(0);
+}
+
+void after_a_loss() {
+  HRRS_MARK("parent");
+  hrrs_count_lost(5);
+  plain_fork();
 }
 
 void daemonize() {
@@ -121,6 +126,32 @@ void daemonize() {
   std::exit(0);
 }
 
+// Runs before any library's constructor, so these handlers run inside the library's own.
+void register_early(int, char** words, char**) {
+  if (strcmp(words[1], "early_handlers")) return;
+  pthread_atfork([] { HRRS_MARK("prepare"); }, [] { HRRS_MARK("parent"); },
+                 [] { HRRS_MARK("child"); });
+}
+__attribute__((section(".preinit_array"), used)) auto* const early = register_early;
+
+// The child can open no file for its first marks, and goes on until one has been stored.
+void without_descriptors() {
+  if (const pid_t child = fork()) return reap(child);
+  rlimit limit, none;
+  getrlimit(RLIMIT_NOFILE, &limit);
+  none = {0, limit.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &none);
+  int marks = 0;
+  for (; marks < 10; ++marks) HRRS_MARK("mark");
+  setrlimit(RLIMIT_NOFILE, &limit);
+  for (bool stored = false; !stored; ++marks, usleep(10000)) {
+    HRRS_MARK("mark");
+    stored = hrrs_flush(60000);
+  }
+  std::printf("%d\n", marks);
+  std::exit(0);
+}
+
 int main(int, char** words) {
   const std::string scenario = words[1];
   if (scenario == "storm") storm();
@@ -128,6 +159,8 @@ int main(int, char** words) {
   if (scenario == "in_handler") in_handler();
   if (scenario == "after_finalization") after_finalization();
   if (scenario == "after_a_loss") after_a_loss();
+  if (scenario == "early_handlers") plain_fork();
+  if (scenario == "without_descriptors") without_descriptors();
   if (scenario == "daemonize") daemonize();
   if (scenario == "exec" || scenario == "again") HRRS_MARK(scenario);
   if (scenario == "exec") execl(words[0], words[0], "again", nullptr);
