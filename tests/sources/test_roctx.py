@@ -78,7 +78,7 @@ def test_ranges_that_are_never_popped_are_bounded_and_counted(tracing):
     """
     tracing.run(START + textwrap.dedent(body))
     capture = hs.open(tracing.output)
-    (stored,) = capture.sql("select count(dur) from events where category = 'roctx'").fetchall()[0]
+    (stored,) = capture.sql("select count(*) from events where category = 'roctx'").fetchall()[0]
     assert stored + capture.lost == 66_000
 
 
