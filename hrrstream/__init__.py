@@ -35,6 +35,7 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # Importing `typing` would take longer than all the rest.
 if TYPE_CHECKING:
+    from hrrstream._connection import Connection, connect
     from hrrstream.analysis._capture import Capture, open
     from hrrstream.collector._collector import Collector
     from hrrstream.live._subscribe import subscribe
@@ -48,10 +49,12 @@ else:
         "CaptureWarning": "model._errors",
         "Collector": "collector._collector",
         "ConflictError": "model._errors",
+        "Connection": "_connection",
         "Error": "model._errors",
         "Process": "model._structs",
         "Record": "model._structs",
         "UsageError": "model._errors",
+        "connect": "_connection",
         "open": "analysis._capture",
         "subscribe": "live._subscribe",
     }
@@ -70,10 +73,10 @@ else:
 del TYPE_CHECKING
 
 __all__ = [
-    "Batch", "Call", "Callback", "Capture", "CaptureWarning", "Collector", "ConflictError", "Error",
-    "Operation", "Process", "Record", "Span", "SpanRef", "UsageError", "add_callback", "begin",
-    "blob", "counter", "current", "enabled", "external_id", "flush", "link", "mark", "name_thread",
-    "open", "record", "span", "subscribe",
+    "Batch", "Call", "Callback", "Capture", "CaptureWarning", "Collector", "ConflictError",
+    "Connection", "Error", "Operation", "Process", "Record", "Span", "SpanRef", "UsageError",
+    "add_callback", "begin", "blob", "connect", "counter", "current", "enabled", "external_id",
+    "flush", "link", "mark", "name_thread", "open", "record", "span", "subscribe",
 ]  # fmt: skip
 
 

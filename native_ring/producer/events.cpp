@@ -109,7 +109,7 @@ struct Outgoing {
     const bool own_external = event.external.data || event.flags & HRRS_NO_EXTERNAL;
     if (!own_parent || !own_external) inherit(thread, draft.parent, draft.external);
     if (own_parent) draft.parent = event.parent & kMaxId;
-    if (own_external) draft.external = event.external;
+    if (own_external) draft.external = event.external.size ? event.external : hrrs_text{};
     if (event.parent && event.parent_process != runtime.process.load(relaxed)) {
       draft.parent_process = event.parent_process & kMaxId;
     }

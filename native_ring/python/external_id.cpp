@@ -15,7 +15,7 @@ struct Entry {
 };
 
 struct ExternalId {
-  PyObject_HEAD PyObject* bytes;  // null to leave things as they are
+  PyObject_HEAD PyObject* bytes;  // null to leave things as they are, empty for no id
   Entry* entries;
 };
 
@@ -72,10 +72,11 @@ PyTypeObject external_id_type = {
 PyObject* external_id(PyObject*, PyObject* value) {
   Ref bytes = PyBytes_Check(value) ? Ref::to(value)
               : value == Py_None   ? Ref()
+              : value == Py_False  ? Ref(PyBytes_FromString(""))
                                    : Text(value).to_bytes();
   ExternalId* self = PyObject_New(ExternalId, &external_id_type);
   if (!self) return nullptr;
-  self->bytes = bytes && bytes_text(bytes).size ? bytes.release() : nullptr;
+  self->bytes = bytes && (bytes_text(bytes).size || value == Py_False) ? bytes.release() : nullptr;
   self->entries = nullptr;
   return as_object(self);
 }

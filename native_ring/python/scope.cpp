@@ -176,7 +176,10 @@ void inherit_for_native_caller(hrrs_id* parent, hrrs_text* external) {
   if (scope_is_parent(thread, state, owner, scope) && scope->process == hrrs_process()) {
     *parent = scope->id;
   }
-  if (scope && scope->external) *external = bytes_text(scope->external);
+  if (scope && scope->external) {
+    const hrrs_text text = bytes_text(scope->external);
+    *external = text.size ? text : hrrs_text{};
+  }
 }
 
 bool init_scopes() {
