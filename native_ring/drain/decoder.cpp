@@ -103,7 +103,7 @@ void Decoder::add_annotation(const Entry& entry) {
 void Decoder::decode_plain(Lane& lane, Run& run) {
   const uint64_t *at = run.words.data(), *const stop = at + run.words.size();
   const Segment segment = timeline_.segments.back();
-  const int64_t tid = lane.tid;
+
   int64_t last_ts = lane.last_ts;
   uint64_t rows = 0;
   const auto stamp = [&](uint64_t tick) {
@@ -120,18 +120,25 @@ void Decoder::decode_plain(Lane& lane, Run& run) {
       const RecordRows::Plan* plan = rows_.plan_for({*begin});
       const bool has_parent = Header{*begin}.flags() & kParent;
       if (!plan || (has_parent && begin[3] > kMaxId)) break;
-      rows_.add(*plan, begin + 3 + has_parent, ts, tid, has_parent ? begin[3] : 0);
+      rows_.add(*plan, begin + 3 + has_parent, ts, has_parent ? begin[3] : 0);
       rows_.set_span(at[2], duration_between(ts, stamp(at[1])));
       fresh_.pop_back();
     } else {
       const RecordRows::Plan* plan = rows_.plan_for(header);
       if (!plan) break;
+      if (header.type() == Type::mark) {
+        if (const size_t marks = rows_.add_marks(*plan, {at, stop}, stamp)) {
+          at += marks * words;
+          rows += marks;
+          continue;
+        }
+      }
       const uint64_t* numbers = at + words - plan->fields;
       const bool has_parent = header.flags() & kParent;
       const uint64_t parent = has_parent ? numbers[-1] : 0;
       if (has_parent && parent - 1 >= kMaxId) break;
       if (header.type() == Type::mark) {
-        rows_.add(*plan, numbers, stamp(at[1]), tid, parent);
+        rows_.add(*plan, numbers, stamp(at[1]), parent);
       } else {
         if (at[2] - 1 >= kMaxId) break;
         fresh_.push_back({at, stamp(at[1])});
@@ -140,6 +147,7 @@ void Decoder::decode_plain(Lane& lane, Run& run) {
     }
     at += words;
   }
+  rows_.set_thread(lane.tid);
   lane.last_ts = last_ts;
   run.words = {at, stop};
   run.rows -= std::min(rows, run.rows);

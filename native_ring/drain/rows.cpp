@@ -119,6 +119,8 @@ void RecordRows::remember_plan(const Record& record) {
   Plan& plan = plans_[header.site()];
   plan = {header.bits, builder_.table.shape.back(), uint32_t(columns_.size())};
   std::ranges::copy(columns_, plan.columns);
+  columns_.push_back(Header::of(header.type(), header.flags(), 0, 0, 0).bits);
+  plan.layout = layouts_.try_emplace(columns_, layouts_.size()).first->second;
 }
 
 void RecordRows::add(const Record& record, int64_t ts, int64_t tid, int64_t duration,
@@ -167,6 +169,7 @@ std::shared_ptr<Table> RecordRows::finish(int64_t first_seq) {
     if (site < plans_.size()) plans_[site].header = 0;
   }
   sites_used_.clear();
+  layouts_.clear();
   expected_rows_ = rows() + rows() / 16;
   builder_.table.first_seq = first_seq;
   return std::make_shared<Table>(builder_.finish());

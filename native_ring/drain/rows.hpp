@@ -1,6 +1,8 @@
 // Appends records to a Table as rows.
 #pragma once
 
+#include <functional>
+#include <map>
 #include <memory>
 
 #include "columns/table.hpp"
@@ -17,6 +19,7 @@ class RecordRows {
   struct Plan {
     uint64_t header;
     uint32_t shape, fields;
+    uint32_t layout;  // shared by plans that differ only in their name
     uint32_t columns[shared::kTypedFields];
   };
 
@@ -25,17 +28,57 @@ class RecordRows {
     return site < plans_.size() && plans_[site].header == header.bits ? &plans_[site] : nullptr;
   }
 
+  // Call set_thread after a run of these and of add_marks.
   [[gnu::always_inline]] void add(const Plan& plan, const uint64_t* numbers, int64_t ts,
-                                  int64_t tid, uint64_t parent) {
+                                  uint64_t parent) {
     Table& table = builder_.table;
     table.parent.set(table.ts.size(), parent);
-    for (uint32_t field = 0; field < plan.fields; ++field) {
-      table.fields[plan.columns[field]].values.push_back(numbers[field]);
+    FieldColumn* const columns = table.fields.data();
+    for (uint32_t field = 0, fields = plan.fields; field < fields; ++field) {
+      columns[plan.columns[field]].values.push_back(numbers[field]);
     }
     table.shape.push_back(plan.shape);
     table.ts.push_back(ts);
-    table.tid.push_back(tid);
   }
+
+  // Adds the marks at the front of `words` that have the first one's layout, a column at a time,
+  // and returns how many. A few are left to `add`, which is quicker for them.
+  template <typename Stamp>
+  size_t add_marks(const Plan& first, Words words, Stamp stamp) {
+    constexpr size_t kFew = 8, kMost = 256;
+    const shared::Header header{first.header};
+    const size_t stride = header.words(), numbers_at = stride - first.fields;
+    const bool has_parent = header.flags() & shared::kParent;
+    uint32_t shapes[kMost];
+    size_t count = 0;
+    for (size_t at = 0; count < kMost && at + stride <= words.size(); at += stride) {
+      const Plan* plan = plan_for({words[at]});
+      if (!plan || plan->layout != first.layout ||
+          (has_parent && words[at + 2] - 1 >= shared::kMaxId))
+        break;
+      shapes[count++] = plan->shape;
+    }
+    if (count < kFew) return 0;
+
+    const auto gather = [&](std::vector<int64_t>& column, size_t word, auto convert) {
+      int64_t values[kMost];
+      for (size_t row = 0; row < count; ++row) values[row] = convert(words[row * stride + word]);
+      column.insert(column.end(), values, values + count);
+    };
+    Table& table = builder_.table;
+    if (has_parent) {
+      table.parent.values.resize(table.rows());
+      gather(table.parent.values, 2, std::identity());
+    }
+    for (uint32_t field = 0; field < first.fields; ++field) {
+      gather(table.fields[first.columns[field]].values, numbers_at + field, std::identity());
+    }
+    gather(table.ts, 1, stamp);
+    table.shape.insert(table.shape.end(), shapes, shapes + count);
+    return count;
+  }
+
+  void set_thread(int64_t tid) { builder_.table.tid.resize(rows(), tid); }
 
   // Makes the row just added a span.
   void set_span(uint64_t id, int64_t duration) {
@@ -72,6 +115,7 @@ class RecordRows {
   std::vector<Plan> plans_;
   std::vector<std::vector<uint32_t>> texts_;
   std::vector<uint32_t> sites_used_;
+  std::map<std::vector<uint32_t>, uint32_t> layouts_;
 
   std::vector<uint32_t> inline_texts_, columns_;
   std::vector<Field> fields_;

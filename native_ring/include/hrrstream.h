@@ -116,7 +116,7 @@ typedef struct hrrs_span {
   uint64_t opaque[3];
 } hrrs_span;
 
-extern __attribute__((visibility("default"))) const uint32_t* hrrs_gate;
+extern __attribute__((visibility("default"))) const uint32_t* const hrrs_gate;
 
 /* False while nothing listens, so that callers can skip preparing an event. */
 static inline int hrrs_enabled(void) { return __atomic_load_n(hrrs_gate, __ATOMIC_RELAXED) != 0; }

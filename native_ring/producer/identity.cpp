@@ -69,8 +69,7 @@ void describe_process(Ring& ring, const Control& control) {
 
 uint64_t hrrs_process(void) {
   using namespace hrrs::producer;
-  if (const uint64_t known = runtime.process.load(relaxed);
-      known && runtime.unforked->load(relaxed)) {
+  if (const uint64_t known = runtime.process.load(relaxed); known && unforked.load(relaxed)) {
     return known;
   }
   const Lock lock;

@@ -11,59 +11,69 @@ constexpr uint32_t kRealBits = 0x555555;
 constexpr uint32_t kLargestRecord = 8 * 4 + sizeof hrrs_private_prepared::words;
 static_assert(HRRS_MAX_NUMBERS == kTypedFields);
 
-// Marks the thread busy and returns its one writer, if the quick way is open.
-[[gnu::always_inline]] inline Writer* claim(Thread* thread) {
+[[gnu::always_inline]] inline bool has_room(const Writer& writer) {
+  return writer.used() + kLargestRecord <= writer.limit &&
+         writer.control->mode.load(relaxed) == kRunning;
+}
+
+// Marks the thread busy and returns its one writer, if `is_plain` and the rest allow the quick way.
+template <typename Condition>
+[[gnu::always_inline]] inline Writer* claim_if(Thread* thread, Condition is_plain) {
   if (!thread || thread->busy.load(relaxed)) [[unlikely]]
     return nullptr;
   set_busy(*thread, true);
-  Writer* writer = thread->only;
-  if (is_current(*thread) && writer && writer->used() + kLargestRecord <= writer->limit &&
-      writer->control->mode.load(relaxed) == kRunning && runtime.clock == kCpuCounter) [[likely]] {
-    return writer;
+  if (__builtin_expect(is_current(*thread) && is_plain() && has_room(*thread->only), 1)) {
+    if (!thread->only) __builtin_unreachable();
+    return thread->only;
   }
   set_busy(*thread, false);
   return nullptr;
+}
+
+[[gnu::always_inline]] inline Writer* claim(Thread* thread) {
+  return claim_if(thread, [&] { return thread->only; });
 }
 
 [[gnu::always_inline]] inline Writer* claim(Thread* thread, const hrrs_site* site) {
-  Writer* writer = claim(thread);
-  if (!writer) [[unlikely]]
-    return nullptr;
-  // Pairs with the release in renew_route, so a record never gets ahead of its name.
-  if (site && site->route.load(acquire) == thread->plain_route && site->keys <= kTypedFields &&
-      !thread->externals && !thread->visible.runs_tasks) [[likely]] {
-    return writer;
-  }
-  set_busy(*thread, false);
-  return nullptr;
+  return claim_if(thread, [&] {
+    // Pairs with the release in renew_route, so a record never gets ahead of its name.
+    return __builtin_expect(site && site->route.load(acquire) == thread->plain_route, 1) &&
+           __builtin_expect(!(thread->externals | thread->visible.runs_tasks), 1);
+  });
 }
 
+// `header` is that of a mark with these words and no parent.
 template <Type type>
-[[gnu::always_inline]] inline void write(Thread& thread, Writer& writer, const hrrs_site& site,
-                                         hrrs_id id, uint32_t values, const uint64_t* numbers,
-                                         uint32_t keys) {
+[[gnu::always_inline]] inline void write(Thread& thread, Writer& writer, uint64_t header,
+                                         hrrs_id id, const uint64_t* words, uint32_t size) {
   uint64_t* const record = writer.cursor();
-  uint64_t* at = record + 2;
-  if (type == Type::begin) *at++ = id;
-  const hrrs_id parent = thread.innermost;
-  *at = parent;
-  at += parent != 0;
-  const uint32_t words = at - record + keys;
-  for (uint32_t key = 0; key < keys; ++key) {
-    uint64_t number = numbers[key];
-    asm("" : "+r"(number));  // A wider load would stall on the caller's narrow stores.
-    at[key] = number;
-  }
-  record[0] = Header::of(type, parent ? uint32_t(kParent) : 0, site.id, values, words).bits;
   record[1] = read_cpu_counter();
-  writer.advance(words * 8, true);
+  uint64_t* at = record + 2;
+  if (type == Type::begin) {
+    *at++ = id;
+    header += Header::of(Type::begin, 0, 0, 0, 1).bits;
+  }
+  if (const hrrs_id parent = thread.innermost) {
+    *at++ = parent;
+    header += Header::of(Type::mark, kParent, 0, 0, 1).bits;
+  }
+  record[0] = header;
+  for (uint32_t index = 0; index < size; ++index) {
+    uint64_t word = words[index];
+    asm("" : "+r"(word));  // A wider load would stall on the caller's narrow stores.
+    at[index] = word;
+  }
+  writer.advance(Header{header}.words() * 8, true);
+}
+
+[[gnu::always_inline]] inline uint64_t header_of(const hrrs_site& site, uint32_t types) {
+  return site.header | Header::of(Type::mark, 0, 0, types & kRealBits, 0).bits;
 }
 
 [[gnu::always_inline]] inline hrrs_id enter(Thread& thread, Writer& writer, hrrs_span& span,
-                                            const hrrs_site& site, uint32_t values,
-                                            const uint64_t* words, uint32_t size) {
+                                            uint64_t header, const uint64_t* words, uint32_t size) {
   const hrrs_id id = next_id(thread);
-  write<Type::begin>(thread, writer, site, id, values, words, size);
+  write<Type::begin>(thread, writer, header, id, words, size);
   const uint32_t on_stack = push_span(thread, id) ? uint32_t(kOnStack) : 0;
   span = {id, {make_ticket(thread, thread.slots | on_stack), 0, 0}};
   set_busy(thread, false);
@@ -94,7 +104,7 @@ void hrrs_mark_numbers(const hrrs_site* site, uint32_t types, const uint64_t* nu
   Writer* writer = claim(thread, site);
   if (!writer) [[unlikely]]
     return void(emit_generally(nullptr, site, types, numbers));
-  write<Type::mark>(*thread, *writer, *site, 0, types & kRealBits, numbers, site->keys);
+  write<Type::mark>(*thread, *writer, header_of(*site, types), 0, numbers, site->keys);
   set_busy(*thread, false);
 }
 
@@ -106,7 +116,7 @@ hrrs_id hrrs_enter_numbers(hrrs_span* span, const hrrs_site* site, uint32_t type
   Writer* writer = claim(thread, site);
   if (!writer) [[unlikely]]
     return emit_generally(span, site, types, numbers);
-  return enter(*thread, *writer, *span, *site, types & kRealBits, numbers, site->keys);
+  return enter(*thread, *writer, *span, header_of(*site, types), numbers, site->keys);
 }
 
 void hrrs_private_prepare(const hrrs_event* event, hrrs_private_prepared* prepared) {
@@ -126,8 +136,9 @@ hrrs_id hrrs_private_enter_prepared(hrrs_span* span, const hrrs_private_prepared
   Writer* writer = claim(thread, prepared->site);
   if (!writer) [[unlikely]]
     return 0;
-  return enter(*thread, *writer, *span, *prepared->site, prepared->values, prepared->words,
-               prepared->size);
+  const auto header =
+      Header::of(Type::mark, 0, prepared->site->id, prepared->values, 2 + prepared->size);
+  return enter(*thread, *writer, *span, header.bits, prepared->words, prepared->size);
 }
 
 void hrrs_end(hrrs_span* span, const hrrs_field* fields, size_t field_count) {

@@ -10,10 +10,7 @@
 namespace hrrs::producer {
 namespace {
 
-// In use before load() has run, and if it finds no memory.
-Gate private_gate;
-Word32 always_unforked{1};
-
+bool loaded;
 Word32 lock_word;
 int gate_fd = -1;
 ino_t gate_inode;
@@ -53,25 +50,24 @@ void make_gate() {
     close(gate_fd);
   }
   gate_fd = -1;
-  Gate* gate = runtime.gate;
-  if (gate == &private_gate) return;
-  blank_out(gate, sizeof(Gate));
+
+  blank_out(&gate, sizeof(Gate));
   if (!attachable) return;
   const Descriptor page(memfd_create(Gate::kName, MFD_CLOEXEC));
   if (!page || !reserve(page.get(), 0, sizeof(Gate)) || fstat(page.get(), &status)) return;
-  if (mmap(gate, sizeof(Gate), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, page.get(), 0) !=
-      gate) {
-    return blank_out(gate, sizeof(Gate));
+  if (mmap(&gate, sizeof(Gate), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, page.get(), 0) !=
+      &gate) {
+    return blank_out(&gate, sizeof(Gate));
   }
-  gate->magic = kMagic;
-  gate->version = kVersion;
+  gate.magic = kMagic;
+  gate.version = kVersion;
   gate_inode = status.st_ino;
   gate_fd = fcntl(page.get(), F_DUPFD_CLOEXEC, 40);  // clear of those that shells redirect
 }
 
 // Only system calls and stores: the parent's other threads may have held any lock of libc's.
 void reset_in_child() {
-  runtime.unforked->store(1, relaxed);
+  unforked.store(~0u, relaxed);
   child_was_reset = true;
   runtime.process.store(0, relaxed);
   reset_threads_in_child();
@@ -89,7 +85,7 @@ void reset_in_child() {
   if (runtime.finalizing.load(relaxed)) attachable = false;
   make_gate();
   publish_epoch();
-  if (any) runtime.gate->word.fetch_or(Gate::kAttention, relaxed);
+  if (any) gate.word.fetch_or(Gate::kAttention, relaxed);
 }
 
 void before_fork() {
@@ -142,14 +138,9 @@ __attribute__((destructor)) void finalize() {
 
 __attribute__((constructor)) void load() {
   const Lock lock;
-  void* gate = map_private(sizeof(Gate));
-  void* unforked = map_private(sizeof(Word32));
-  if (!gate || !unforked) return;
-  madvise(unforked, sizeof(Word32), MADV_WIPEONFORK);
-  runtime.unforked = static_cast<Word32*>(unforked);
-  runtime.unforked->store(1, relaxed);
-  runtime.gate = static_cast<Gate*>(gate);
-  hrrs_gate = static_cast<const uint32_t*>(gate);
+  madvise(&unforked, sizeof(Word32), MADV_WIPEONFORK);
+  unforked.store(~0u, relaxed);
+  loaded = true;
   runtime.clock = best_clock();
 
   const char* attach = secure_getenv("HRRSTREAM_ATTACH");
@@ -161,11 +152,11 @@ __attribute__((constructor)) void load() {
   connect_from_environment();
 }
 
-constexpr uint32_t kIdle = 0;
-
 }  // namespace
 
-constinit Runtime runtime{.gate = &private_gate, .unforked = &always_unforked};
+constinit Runtime runtime{.epoch = 1};
+constinit OwnPages<Gate> gate{};
+constinit OwnPages<Word32> unforked{};
 
 Undisturbed::Undisturbed() : errno_(errno) {
   block_signals(&signals_);
@@ -180,7 +171,7 @@ Undisturbed::~Undisturbed() {
 
 Lock::Lock() {
   // A child of _Fork or a raw clone ran no handlers, and the lock's holder may not have come along.
-  if (!runtime.unforked->load(relaxed) && !runtime.unforked->exchange(1, relaxed)) {
+  if (!unforked.load(relaxed) && loaded && !unforked.exchange(~0u, relaxed)) {
     lock_word.store(kHeld, relaxed);
     reset_in_child();
   } else if (!is_forking) {
@@ -217,15 +208,14 @@ void publish_epoch() {
   bool listening = any_callbacks();
   for (const Session& session : runtime.sessions) listening |= session.serial.load(relaxed) != 0;
   // Relaxed: a thread that sees a new word takes the lock before it reads anything else.
-  Word32& word = runtime.gate->word;
+  Word32& word = gate.word;
   uint32_t old = word.load(relaxed);
   while (!word.compare_exchange_weak(
-      old, (old & Gate::kAttention) | (listening ? runtime.epoch : kIdle), relaxed)) {
+      old, (old & Gate::kAttention) | (listening ? runtime.epoch : 0), relaxed)) {
   }
 }
 
 void attend_to_gate() {
-  Gate& gate = *runtime.gate;
   if (!(gate.word.load(relaxed) & Gate::kAttention)) return;
   for (Session& session : runtime.sessions) {
     if (session.inherited) resume_after_fork(session);
@@ -251,7 +241,7 @@ void run_source_flushes(bool stopping) {
 
 using namespace hrrs::producer;
 
-const uint32_t* hrrs_gate = &kIdle;
+const uint32_t* const hrrs_gate = reinterpret_cast<const uint32_t*>(&gate);
 
 void hrrs_finalize(void) {
   run_source_flushes(true);

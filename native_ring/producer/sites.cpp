@@ -67,6 +67,7 @@ const hrrs_site* intern(std::string_view descriptor, uint32_t keys) {
   auto* site = reinterpret_cast<hrrs_site*>(arena + offset);
   site->id = ++site_count;
   site->keys = keys;
+  site->header = Header::of(Type::mark, 0, site->id, 0, 2 + keys).bits;
   site->bytes = descriptor.size();
   std::memcpy(arena + offset + sizeof *site, descriptor.data(), descriptor.size());
   logged_bytes += logged;
@@ -90,6 +91,7 @@ uint32_t find_route(const Thread& thread, std::string_view descriptor) {
 uint32_t renew_route(const Thread& thread, const hrrs_site& site) {
   const Lock lock;
   uint32_t route = find_route(thread, site.descriptor());
+  if (site.keys > kTypedFields) route |= kManyKeys;
   for_each_slot(route & kSlotBits, [&](unsigned slot) {
     const uint32_t serial = thread.writers[slot].serial;
     Session& session = runtime.sessions[slot];

@@ -12,6 +12,7 @@
 // An interned descriptor.
 struct hrrs_site {
   mutable hrrs::shared::Word64 route;  // epoch << 32 | Route bits
+  uint64_t header;  // of a mark that holds an integer for each key, and nothing else
   uint32_t id, keys;
   uint32_t bytes;
   mutable uint32_t published_to[4];  // the serial of each slot's session that has this name
@@ -27,7 +28,7 @@ constexpr unsigned kSlots = 4;
 constexpr uint32_t kMaxLabel = 255;  // bytes in a category, key, track or external id
 
 // Where a site's events go. The low bits are the slots whose sessions want its category.
-enum Route : uint32_t { kSlotBits = 15, kHasCallbacks = 16, kUnpublished = 32 };
+enum Route : uint32_t { kSlotBits = 15, kHasCallbacks = 16, kUnpublished = 32, kManyKeys = 64 };
 
 // This process's connection to one collector. Changed under Lock.
 struct Session {
@@ -100,8 +101,6 @@ struct Thread {
 };
 
 struct Runtime {
-  Gate* gate;
-  Word32* unforked;  // 1, in a page that any kind of fork wipes
   Clock clock;
   std::atomic<bool> finalizing;
   Word64 process, next_id;
@@ -115,7 +114,15 @@ struct Runtime {
   uint64_t ended_elsewhere_count;
 };
 
+// Whole pages on any machine, at an address that is known without a load.
+template <typename T>
+struct alignas(65536) OwnPages : T {};
+
+#pragma GCC visibility push(hidden)
 extern Runtime runtime;
+extern OwnPages<Gate> gate;
+extern OwnPages<Word32> unforked;  // all ones from loading until any kind of fork wipes it
+#pragma GCC visibility pop
 extern __thread Thread* this_thread __attribute__((tls_model("initial-exec")));
 
 // For system calls made on the program's thread: keeps errno, signals and cancellation out of it.
@@ -206,7 +213,7 @@ class Waiter {
 };
 
 inline bool is_current(const Thread& thread) {
-  return thread.epoch == runtime.gate->word.load(relaxed) && runtime.unforked->load(relaxed);
+  return thread.epoch == (gate.word.load(relaxed) & unforked.load(relaxed));
 }
 
 // Only a handler on this same thread can look, so the compiler is all there is to order.

@@ -135,7 +135,7 @@ void refresh(Thread& thread) {
   thread.epoch = runtime.epoch;
   thread.last_serial = runtime.last_serial;
   const bool plain = std::has_single_bit(thread.slots) && !thread.retiring_slots && !thread.muted &&
-                     !runtime.finalizing.load(relaxed);
+                     runtime.clock == kCpuCounter && !runtime.finalizing.load(relaxed);
   thread.only = plain ? &thread.writers[std::countr_zero(thread.slots)] : nullptr;
   thread.plain_route = plain ? uint64_t(thread.epoch) << 32 | thread.slots : ~0ull;
 }
