@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "context_set.hpp"
+
 namespace hrrs::python {
 namespace {
 
@@ -84,7 +86,7 @@ Scope* Place::installed() const {
 void Place::install(Scope* scope) const {
   thread_.runtime->runs_tasks = thread_.has_scopes = true;
   if (!task_) return replace(thread_.scope, scope);
-  if (!Ref(PyContextVar_Set(variable, scope ? as_object(scope) : Py_None))) PyErr_Clear();
+  set_variable(state_, task_, variable, scope ? as_object(scope) : Py_None);
 }
 
 Scope* Place::scope() const {

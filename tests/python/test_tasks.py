@@ -1,5 +1,7 @@
 """Parents and external ids follow tasks, not threads."""
 
+import os
+
 import pytest
 from helpers import c_program
 
@@ -137,3 +139,31 @@ def test_a_child_forked_in_a_task_names_the_parent_process(trace):
     assert (mark.parent, mark.parent_process) == (span.id, span.process)
     assert mark.process != span.process
     assert span.ts + span.dur >= found["waited"].ts
+
+
+@pytest.mark.parametrize("step", ["with hs.span('work'): pass", "mine.reset(mine.set(i))"])
+def test_finalizers_may_enter_spans_while_the_context_is_being_changed(trace, step):
+    """CPython 3.11 collects garbage inside a context variable's set and reset, ours or not."""
+    source = f"""
+    import asyncio, contextvars, gc, random
+    class Cycle:
+        def __init__(self): self.me = self
+        def __del__(self):
+            with hs.span("cleanup"):  # The tuples take the memory that entering has freed.
+                kept.append([(self.me is self,) * n for n in range(1, 9)])
+    mine, kept = contextvars.ContextVar("mine"), []
+    async def main():
+        mine.set("first")
+        with hs.span("main"):
+            for i in range(2000):
+                Cycle()
+                kept.append([[] for _ in range(random.randrange(7))])
+                {step}
+                assert gc.isenabled() and mine.get() == "first"
+            gc.collect()
+    random.seed(0)
+    gc.set_threshold(11)
+    asyncio.run(main())
+    """
+    recorded = trace(source, env=os.environ | {"PYTHONMALLOC": "debug"})
+    assert [recorded.ancestors(row)[-1] for row in recorded.named("cleanup")] == ["main"] * 2000
