@@ -20,6 +20,8 @@ from hrrstream.sinks._registry import make_sink
 STALL_SECONDS = 10.0
 _SPOOL_STALL_SECONDS = 1.0
 _WATCH_SECONDS = 0.2
+# Beyond these, the oldest of the flushes that wait for a hung sink are left to time out.
+_MOST_FLUSHES = 100_000
 
 _Callback = Callable[[], object]
 
@@ -67,7 +69,7 @@ class Fanout:
         self._patient = patient
         self._ticket = 0
         self._until_stored: collections.deque[tuple[int, _Callback]] = collections.deque()
-        self._until_delivered: collections.deque[tuple[int, _Callback]] = collections.deque()
+        self._until_delivered = collections.deque[tuple[int, _Callback]](maxlen=_MOST_FLUSHES)
         self._latencies: dict[str, float | None] = {}
         self._wants_room = self._closed = False
         self._clock = Stopwatch()
@@ -182,7 +184,7 @@ class Fanout:
         with self._lock:
             now = self._clock.read()
             for outlet in self._outlets:
-                if outlet.calls != self._last_calls.get(outlet, (None,))[0]:
+                if not outlet.has_work or outlet.calls != self._last_calls.get(outlet, (None,))[0]:
                     self._last_calls[outlet] = (outlet.calls, now)
                 if outlet.cut_off_because or not self._is_stalled(outlet):
                     continue
@@ -192,7 +194,6 @@ class Fanout:
                     outlet.cut_off("stalled")
                 else:
                     outlet.warn("stall", f"{stuck}; its rows wait for it until the capture ends")
-                    self._until_delivered.clear()
             if self._spooling_since and now - self._spooling_since > _SPOOL_STALL_SECONDS:
                 for outlet in self._others:
                     outlet.backlog.spool_fault = "the disk does not answer"
@@ -200,7 +201,7 @@ class Fanout:
 
     def _is_stalled(self, outlet: Outlet) -> bool:
         calls, since = self._last_calls.get(outlet, (0, 0.0))
-        stuck = calls == outlet.calls and calls % 2 == 1
+        stuck = calls == outlet.calls and outlet.has_work
         return stuck and not self._patient and self._clock.seconds - since > STALL_SECONDS
 
     def _wait(self, condition: Callable[[], bool], deadline: float = float("inf")) -> None:

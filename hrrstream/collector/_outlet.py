@@ -62,6 +62,12 @@ class Outlet:
         self._lost_by_sink = 0
         self._cancellations: tuple[type[BaseException], ...] = (trio.Cancelled,)
 
+    @property
+    def has_work(self) -> bool:
+        """Also between calls, since one of the sink's own tasks can block its loop there."""
+        waiting = self.closing or not self.opened or bool(self.backlog.parcels)
+        return not self.closed and (waiting or self.calls % 2 == 1)
+
     def stats(self) -> SinkStats:
         backlog = self.backlog
         return SinkStats(

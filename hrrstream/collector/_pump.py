@@ -36,6 +36,7 @@ class Pump:
         self._token = trio.lowlevel.current_trio_token()
         self._room, self._progress, self._stop = trio.Event(), trio.Event(), trio.Event()
         self._synced = 0
+        self._stored_lately = False
 
     def soon(self, function: Callable[[], object]) -> None:
         """Runs `function` on the loop, unless that has ended. Safe from any thread."""
@@ -87,7 +88,9 @@ class Pump:
             self._progress = trio.Event()
             with trio.move_on_after(0.4):
                 await self._progress.wait()
-                silence = Stopwatch()
+            # No steps are taken while a slow file sink works through its queue.
+            if self._progress.is_set() or self._stored_lately:
+                silence, self._stored_lately = Stopwatch(), False
             if silence.read() > _DRAIN_SILENCE_SECONDS:
                 raise Error("the buffers could not be drained")
 
@@ -124,6 +127,7 @@ class Pump:
         self.silent = {name: x for name, x in self.silent.items() if not len(batch.filter(x))}
 
     def _stored(self, process: int, sequence: int, forgotten: list[int]) -> None:
+        self._stored_lately = True
         self._drain.acknowledge(process, sequence)
         for gone in forgotten:
             self._drain.forget(gone)

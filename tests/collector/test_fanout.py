@@ -11,7 +11,7 @@ from collector.support import Keeper, names
 from helpers import wait_until
 
 import hrrstream as hs
-from hrrstream.collector import _backlog, _fanout, _spool, _threads
+from hrrstream.collector import _backlog, _fanout, _pump, _spool, _threads
 
 
 class Gated(Keeper):
@@ -160,3 +160,71 @@ def test_time_spent_stopped_is_not_held_against_a_sink(tmp_path, gated, monkeypa
         collector._session.fanout.watch()
         sink.gate.set()
     assert collector.stats().sinks["Gated"].lost == {}
+
+
+def test_a_flush_is_answered_when_a_stalled_sink_recovers(tmp_path, gated, monkeypatch):
+    monkeypatch.setattr(_fanout, "STALL_SECONDS", 2.0)
+    with pytest.warns(hs.CaptureWarning) as said, collector_with(tmp_path, sink := gated()):
+        opener = threading.Thread(target=lambda: wait_until(lambda: len(said)) and sink.gate.set())
+        opener.start()
+        for rows in (10, 20):
+            emit(10)
+            assert hs.flush(60)
+            assert len(sink.records()) == rows
+        opener.join()
+
+
+@pytest.mark.parametrize(("library", "rows"), [(trio, 10), (asyncio, 10), (trio, 0)])
+def test_a_task_that_blocks_its_sinks_loop_is_a_stall(tmp_path, gated, monkeypatch, library, rows):
+    monkeypatch.setattr(_fanout, "STALL_SECONDS", 2.0)
+    blocked, gate = threading.Event(), gated().gate
+
+    class Blocked(Keeper):
+        loop, durable = library.__name__, True
+
+        async def open(self, context):
+            context.start_task(self.task)
+
+        async def task(self):
+            blocked.set()
+            gate.wait()
+
+    collector = collector_with(tmp_path, Blocked())
+    with pytest.warns(hs.CaptureWarning, match="Blocked has not answered"), collector:
+        blocked.wait()
+        emit(rows)
+    assert collector.stats().sinks["Blocked"].lost == ({"stalled": rows} if rows else {})
+    assert len(names(tmp_path)) == rows
+
+
+def test_an_idle_sink_has_not_stalled(tmp_path, gated, monkeypatch):
+    with collector_with(tmp_path, sink := gated(durable=True)) as collector:
+        sink.gate.set()
+        hs.flush()
+        fanout = collector._session.fanout
+        with fanout._lock:
+            fanout._wait(lambda: not any(outlet.has_work for outlet in fanout._files))
+            fanout.watch()
+            fanout._clock.seconds += 3600
+            fanout.watch()
+        emit(10)
+    assert len(sink.records()) == 10
+
+
+def test_closing_waits_for_a_file_sink_that_is_slow_but_working(tmp_path, gated, monkeypatch):
+    class Slow(Gated):
+        def write(self, batch):
+            time.sleep(0.15)
+            super().write(batch)
+
+    monkeypatch.setattr(_pump, "_DRAIN_SILENCE_SECONDS", 1.5)
+    sink = Slow(durable=True)
+    with collector_with(tmp_path, sink) as collector:
+        while len(collector._session.fanout._files[1].backlog.parcels) < 20:
+            emit(1)
+            hs.flush(0.01)
+        # From here on no step is taken until its whole queue is written.
+        monkeypatch.setattr(_fanout, "QUEUE_BYTES", 0)
+        sink.gate.set()
+    assert len(sink.records()) == collector.stats().events >= 20
+    assert sink.batches[-1].final
