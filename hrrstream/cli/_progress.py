@@ -30,6 +30,7 @@ def progress(label: str, total: float | None = None) -> Iterator[Callable[[float
 
         console = Console(stderr=True)
         with Progress(console=console, transient=True, redirect_stdout=False) as bar:
+            console.show_cursor()  # A signal that ends us would leave it hidden.
             task = bar.add_task(escape(label), total=total or None, completed=int(done))
             while not finished.wait(0.1):
                 bar.update(task, completed=done)

@@ -10,6 +10,7 @@ the statistics of the whole.
 import argparse
 import os
 import select
+import signal
 import sys
 import termios
 import time
@@ -31,6 +32,7 @@ from hrrstream.model._text import parse_duration
 _KEY_SECONDS = 0.05
 _PLAIN_HEIGHT = 60
 _PLAIN_WIDTH = 110
+_ENDING_OR_STOPPING = (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM, signal.SIGTSTP)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -90,26 +92,46 @@ def _interact(
     console: Console, watch: Watch, screen: Callable[[], Screen], order: str, interval: float
 ) -> bool:
     """Returns whether the capture ended, as against the user leaving."""
-    shown, paused, size = screen(), False, None
+    shown, paused = screen(), False
     due = time.monotonic() + min(interval, 0.25)
-    with _keyboard() as read_keys, Live(console=console, screen=True, auto_refresh=False) as live:
-        while not watch.ended:
-            keys = read_keys()
-            if "q" in keys:
-                return False
-            paused ^= keys.count(" ") % 2 == 1
-            order = list(ORDERS)[(list(ORDERS).index(order) + keys.count("s")) % len(ORDERS)]
-            if fresh := time.monotonic() >= due:
-                due, newest = time.monotonic() + interval, screen()
-                shown = shown if paused else newest
-            if fresh or keys or size != console.size:
-                size = console.size
-                help = (
-                    f"s: order (now {order})   space: {'resume' if paused else 'pause'}   q: quit"
-                )
-                live.update(render(shown, order, *size, help), refresh=True)
-            watch.absorb(_KEY_SECONDS)
+    while not watch.ended:  # Once more after each Ctrl-Z.
+        with (
+            _held_signals() as held,
+            _keyboard() as read_keys,
+            Live(console=console, screen=True, auto_refresh=False) as live,
+        ):
+            size = None
+            while not (watch.ended or held):
+                keys = read_keys()
+                if "q" in keys:
+                    return False
+                paused ^= keys.count(" ") % 2 == 1
+                order = list(ORDERS)[(list(ORDERS).index(order) + keys.count("s")) % len(ORDERS)]
+                if fresh := time.monotonic() >= due:
+                    due, newest = time.monotonic() + interval, screen()
+                    shown = shown if paused else newest
+                if fresh or keys or size != console.size:
+                    size, space = console.size, "resume" if paused else "pause"
+                    help = f"s: order (now {order})   space: {space}   q: quit"
+                    live.update(render(shown, order, *size, help), refresh=True)
+                watch.absorb(_KEY_SECONDS)
     return True
+
+
+@contextmanager
+def _held_signals() -> Iterator[list[int]]:
+    """Gives the signals that have come. They act after the block, with the terminal put back."""
+    held: list[int] = []
+    numbers = [x for x in _ENDING_OR_STOPPING if signal.getsignal(x) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, lambda number, _: held.append(number))
+    try:
+        yield held
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+        for number in dict.fromkeys(held):
+            signal.raise_signal(number)
 
 
 @contextmanager

@@ -14,7 +14,9 @@ from hrrstream.collector._session import Session
 from hrrstream.collector._signals import FORWARDED, STOPPING, Witness
 from hrrstream.model._errors import Error
 
-_AWAITED = FORWARDED | {signal.SIGCHLD}
+_AWAITED = FORWARDED | {signal.SIGCHLD, signal.SIGTSTP}
+# A job that has not stopped this long after Ctrl-Z has declined to.
+_SUSPEND_SECONDS = 10.0
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -83,6 +85,7 @@ class Job:
         self._command = command
         self._program = _find_program(command[0])
         self._inherited = _inherited_descriptors()
+        self._suspend_until = 0.0
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         # With SIGCHLD ignored the kernel would discard the job's exit status.
         self._ignores_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
@@ -108,8 +111,13 @@ class Job:
                     self._reap()
                 else:
                     self._forward(received)
+                if received.si_signo == signal.SIGTSTP:
+                    self._suspend_until = time.monotonic() + _SUSPEND_SECONDS
+                if time.monotonic() < self._suspend_until and self._is_stopped():
+                    self._suspend()
         finally:
             self._witness.close()
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTSTP})
         self._wait_for_leftovers(grace_seconds)
         code = self._child.returncode
         return code if code >= 0 else 128 - code
@@ -151,6 +159,20 @@ class Job:
             if not (for_group and os.getpgid(self._child.pid) == os.getpgrp()):
                 os.kill(self._child.pid, received.si_signo)
 
+    def _is_stopped(self) -> bool:
+        with contextlib.suppress(ChildProcessError):
+            return bool(os.waitid(os.P_PID, self._child.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT))
+        return False
+
+    def _suspend(self) -> None:
+        """The shell watches only us, so we stop when the job has, and go on together."""
+        self._suspend_until = 0.0
+        signal.raise_signal(signal.SIGTSTP)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTSTP})
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTSTP})
+        if self._is_stopped():
+            os.kill(self._child.pid, signal.SIGCONT)
+
     def _reap(self) -> bool:
         """False once no child is left."""
         while True:
@@ -181,6 +203,6 @@ class Job:
     def _wait_for_leftovers(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while self._reap() and (left := deadline - time.monotonic()) > 0:
-            received = signal.sigtimedwait(_AWAITED, left)
+            received = signal.sigtimedwait(_AWAITED - {signal.SIGTSTP}, left)
             if received and received.si_signo in STOPPING:
                 return

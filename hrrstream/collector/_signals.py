@@ -50,7 +50,7 @@ class Witness:
                     (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
                     (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
                 ],
-                setsigmask=FORWARDED,
+                setsigmask=FORWARDED | {signal.SIGTSTP},
             )
         if previous:
             self._seen |= _procfs.pending_signals(previous)

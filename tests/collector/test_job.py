@@ -2,13 +2,14 @@
 
 import os
 import pty
+import shlex
 import signal
 import subprocess
 import sys
 
 import pytest
 from collector.support import capture, capturing, names, started, tell
-from helpers import HRRSTREAM, cli, python_program, wait_until
+from helpers import HRRSTREAM, cli, need_program, python_program, wait_until
 
 import hrrstream as hs
 
@@ -210,3 +211,81 @@ def test_ctrl_c_gives_up_on_a_sink_that_is_behind(tmp_path):
         assert "(interrupted: " in running.stderr.read()
         assert running.wait() == 0
     assert names(tmp_path / "run") == ["hello"]
+
+
+@pytest.mark.parametrize("ignoring", [[], ["env", "--ignore-signal=PIPE,XFSZ"]])
+def test_what_python_ignores_for_itself_is_not_passed_on(tmp_path, ignoring):
+    probe = [*ignoring, "grep", "SigIgn", "/proc/self/status"]
+    assert subprocess.check_output(under_capture(tmp_path, *probe)) == subprocess.check_output(
+        probe
+    )
+
+
+TIDIES_UP_FIRST = """
+    def suspend(*_):
+        hs.flush()  # Answered only by a collector that still runs.
+        print("tidied", flush=True)
+        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTSTP)
+    signal.signal(signal.SIGTSTP, suspend)"""
+
+
+@pytest.mark.parametrize(
+    ("handling", "after_ctrl_z"),
+    [
+        ("", ["Stopped"]),
+        (TIDIES_UP_FIRST, ["tidied", "Stopped"]),
+        ("signal.signal(signal.SIGTSTP, lambda *_: os.write(1, b'declined'))", ["declined"]),
+    ],
+    ids=["default", "tidies", "declines"],
+)
+def test_ctrl_z_and_fg_in_a_shell(tmp_path, handling, after_ctrl_z):
+    source = f"""
+    import os, signal, hrrstream as hs
+    {handling}
+    with hs.span("whole"):
+        print("ready", flush=True)
+        hs.mark(input())
+    raise SystemExit(7)"""
+    command = shlex.join(under_capture(tmp_path, *python_program(tmp_path, source)))
+    terminal, device = pty.openpty()
+    shell = [need_program("bash"), "--norc", "--noediting", "+o", "history", "-i"]
+    options = {"start_new_session": False, "preexec_fn": lambda: os.login_tty(device)}
+    unread = b""
+
+    def converse(typed, *expected):
+        nonlocal unread
+        os.write(terminal, typed.encode())
+        for text in map(str.encode, expected):
+            while text not in unread:
+                unread += os.read(terminal, 4096)
+            unread = unread.partition(text)[2]
+
+    with started(shell, env=os.environ | {"LC_ALL": "C", "PS1": "prompt>"}, **options):
+        os.close(device)
+        converse(f"{command}\n", "ready\r\n")
+        converse("\x1a", *after_ctrl_z)
+        if "Stopped" in after_ctrl_z:
+            converse("", "prompt>")
+            converse("fg\n", "job.py")
+        converse("typed\n", "next: ", "prompt>")
+        converse("echo status $?\n", "status 7")
+    os.close(terminal)
+    assert names(tmp_path / "run") == ["typed", "whole"]
+    assert hs.open(tmp_path / "run").lost == 0
+
+
+def test_a_stop_and_a_continue_sent_to_capture_alone_reach_the_job(tmp_path):
+    # In a session of its own the group would be orphaned, and the kernel would discard the stop.
+    options = {"start_new_session": False, "process_group": 0}
+    with capturing(
+        tmp_path, "import os; print(os.getpid(), flush=True); input()", **options
+    ) as run:
+        pid = int(run.stdout.readline())
+        run.send_signal(signal.SIGTSTP)
+        assert os.waitid(os.P_PID, run.pid, os.WSTOPPED).si_status == signal.SIGTSTP
+        with open(f"/proc/{pid}/status") as status:
+            assert "(stopped)" in status.read()
+        run.send_signal(signal.SIGCONT)
+        tell(run)
+        assert run.wait() == 0

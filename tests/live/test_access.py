@@ -9,7 +9,7 @@ import threading
 
 import msgspec
 import pytest
-from helpers import cli, missing, need_program
+from helpers import cli, need_program
 
 from hrrstream.live import _protocol as protocol
 from hrrstream.model._errors import Error
@@ -109,7 +109,7 @@ def frame(message):
 
 def test_another_user_is_refused(job):
     if os.geteuid():
-        missing("root, to become another user")
+        pytest.skip("needs root, to become another user")
     program = f"""
 import os, socket, sys
 os.setuid(65534)

@@ -1,7 +1,10 @@
+import os
 import re
 import shlex
+import signal
 import subprocess
 
+import pytest
 from helpers import HRRSTREAM, cli, need_program, wait_until
 
 WORK = """
@@ -34,25 +37,64 @@ def test_once_prints_a_running_capture(job):
     assert "1 alive" in text and row(text, "depth")[1] == "7"
 
 
-def test_in_a_terminal(job, tmp_path):
-    def tmux(*words):
+class Tmux:
+    def __init__(self, directory):
+        self._directory = directory
+
+    def __call__(self, *words):
         command = [need_program("tmux"), "-S", "tmux.socket", "-f", "/dev/null", *words]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+        return subprocess.run(command, cwd=self._directory, capture_output=True, text=True).stdout
 
-    def shows(text):
-        return wait_until(lambda: text in (screen := tmux("capture-pane", "-p")) and screen)
+    def shows(self, text):
+        return wait_until(lambda: text in (screen := self("capture-pane", "-p")) and screen)
 
-    top = shlex.join([*HRRSTREAM, "top", str(job.output), "--interval=100ms", "--window=1m"])
-    tmux("new-session", "-d", "-x", "80", "-y", "24", f"{top}; echo status $?; stty -a; cat")
-    try:
-        shows("1 alive")
-        job.do(WORK + "for i in range(50): hs.mark(f'name{i}')")
-        shows("of 52)")
-        screen = shows("why=lock")
-        assert row(screen, "request")[3] == "100" and "q: quit" in screen
-        tmux("send-keys", "s")
-        shows("now rate")
-        tmux("send-keys", "q")
-        assert "status 0" in shows(" icanon")
-    finally:
-        tmux("kill-server")
+    def is_restored(self):
+        return self("display-message", "-p", "#{alternate_on} #{cursor_flag}").split() == ["0", "1"]
+
+
+@pytest.fixture
+def tmux(tmp_path):
+    yield (server := Tmux(tmp_path))
+    server("kill-server")
+
+
+def top_of(job):
+    return shlex.join([*HRRSTREAM, "top", str(job.output), "--interval=100ms", "--window=1m"])
+
+
+def test_in_a_terminal(job, tmux):
+    tmux(
+        "new-session", "-d", "-x", "80", "-y", "24", f"{top_of(job)}; echo status $?; stty -a; cat"
+    )
+    tmux.shows("1 alive")
+    job.do(WORK + "for i in range(50): hs.mark(f'name{i}')")
+    tmux.shows("of 52)")
+    screen = tmux.shows("why=lock")
+    assert row(screen, "request")[3] == "100" and "q: quit" in screen
+    tmux("send-keys", "s")
+    tmux.shows("now rate")
+    tmux("send-keys", "q")
+    assert "status 0" in tmux.shows(" icanon")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+def test_a_signal_leaves_the_terminal_as_it_was(job, tmux, tmp_path, number):
+    top = shlex.join(["sh", "-c", f"echo $$ > pid; exec {top_of(job)}"])
+    tmux("new-session", "-d", "sh", "-c", f"{top}; echo status $?; stty -a; cat")
+    tmux.shows("q: quit")
+    os.kill(int((tmp_path / "pid").read_text()), number)
+    assert f"status {128 + number}" in tmux.shows(" icanon")
+    assert tmux.is_restored()
+
+
+def test_ctrl_z_and_fg(job, tmux):
+    tmux("new-session", "-d", "env", "LC_ALL=C", "bash", "--norc", "+o", "history")
+    tmux("send-keys", top_of(job), "Enter")
+    tmux.shows("q: quit")
+    tmux("send-keys", "C-z")
+    tmux.shows("Stopped")
+    assert tmux.is_restored()
+    tmux("send-keys", "fg", "Enter")
+    tmux.shows("q: quit")
+    tmux("send-keys", "s")
+    tmux.shows("now rate")
