@@ -9,9 +9,12 @@ import msgspec
 
 from hrrstream.model._batch import Batch
 from hrrstream.model._errors import Error, UsageError
+from hrrstream.model._filter import Filter
 from hrrstream.sinks._writer import CaptureWriter
 from hrrstream.store._catalog import Catalog
 from hrrstream.store._coalesce import coalesced
+from hrrstream.store._directory import Directory
+from hrrstream.store._layout import IMPORT_RECORD, VERSION, newer_version, read_file
 from hrrstream.store._output import holds_capture, read_collectors, write_collector
 from hrrstream.store._recording import Recording
 
@@ -35,15 +38,63 @@ def check_inputs(paths: Sequence[str], output: Path, *, deduplicate: bool) -> No
             holders[process] = path
 
 
-def merge(catalog: Catalog, writer: CaptureWriter, advance: Callable[[int], None]) -> int:
-    """Returns the number of rows. Each keeps its collector, process and seq."""
-    rows = 0
-    for recording in catalog.recordings:
-        for sequence, batch in enumerate(coalesced(_batches(recording), keep_gaps=True)):
-            writer.write(batch.replace(sequence=sequence))
-            rows += len(batch)
+class Merger:
+    """Without a filter, each row keeps its collector, process and seq.
+
+    With one, rows are numbered afresh, since a gap in seq means a loss. They then need a collector
+    id of their own, or they would pass for other rows of the original.
+    """
+
+    def __init__(self, catalog: Catalog, wanted: Filter | None) -> None:
+        self._catalog, self._wanted = catalog, wanted
+        self._new_ids: dict[str, str] = {}
+        self.recordings = [x for x in catalog.recordings if not wanted or wanted.admits(x.process)]
+
+    def write(self, writer: CaptureWriter, advance: Callable[[int], None]) -> int:
+        """Returns the number of rows written. `advance` is told of those read."""
+        rows = 0
+        for recording in self.recordings:
+            batches = self._selected(_batches(recording), advance)
+            for sequence, batch in enumerate(coalesced(batches, keep_gaps=True)):
+                writer.write(batch.replace(sequence=sequence))
+                rows += len(batch)
+        return rows
+
+    def _selected(
+        self, batches: Iterator[Batch], advance: Callable[[int], None]
+    ) -> Iterator[Batch]:
+        left_out = 0
+        for batch in batches:
             advance(len(batch))
-    return rows
+            if not self._wanted:
+                yield batch
+                continue
+            kept = batch.filter(self._wanted)
+            # Only the gaps that the filter makes are closed, so real losses stay as they were.
+            table = kept.table.renumbered(max(batch.first_seq - left_out, 0))
+            left_out += batch.next_seq - batch.first_seq - len(kept)
+            yield kept.replace(table=table, collector=self._id_for(batch.collector))
+
+    def _id_for(self, collector: str) -> str:
+        if self._wanted and collector not in self._new_ids:
+            self._new_ids[collector] = os.urandom(6).hex()
+        return self._new_ids.get(collector, collector)
+
+    def copy_collectors(self, output: Path) -> None:
+        """For their losses and periods. Nothing leads from a copy to a collector or its buffers."""
+        present = {info.id for info in read_collectors(output)}
+        for info in self._catalog.whole_collectors():
+            if (new_id := self._id_for(info.id)) not in present:
+                copy = msgspec.structs.replace(
+                    info,
+                    id=new_id,
+                    ended_ts=info.ended_ts or time.time_ns(),
+                    buffers=None,
+                    socket=None,
+                    listen=[],
+                    presence=None,
+                )
+                write_collector(output, copy)
 
 
 def _batches(recording: Recording) -> Iterator[Batch]:
@@ -62,13 +113,26 @@ def _batches(recording: Recording) -> Iterator[Batch]:
         yield last.replace(table=end.table, process=row.row() if row.final else last.process)
 
 
-def copy_collectors(catalog: Catalog, output: str | os.PathLike[str]) -> None:
-    """For their losses and periods. Nothing leads from the copy to a collector or its buffers."""
-    present = {info.id for info in read_collectors(output)}
-    for info in catalog.whole_collectors():
-        if info.id not in present:
-            ended_ts = info.ended_ts or time.time_ns()
-            copy = msgspec.structs.replace(
-                info, ended_ts=ended_ts, buffers=None, socket=None, listen=[], presence=None
-            )
-            write_collector(Path(output), copy)
+class _ImportRecord(msgspec.Struct, kw_only=True):
+    version: int = VERSION
+    files: list[msgspec.Raw]
+
+
+def copy_import_records(catalog: Catalog, output: Path) -> None:
+    """Joins what `import` noted of each file that it read."""
+    files: dict[bytes, msgspec.Raw] = {}
+    for path in (home / IMPORT_RECORD for home in (output, *catalog.paths)):
+        try:
+            data = read_file(path, path.stat().st_size)
+            record = msgspec.json.decode(data, type=_ImportRecord)
+        except FileNotFoundError:
+            continue
+        except (OSError, ValueError, msgspec.MsgspecError, RecursionError) as error:
+            catalog.warn(f"cannot read {path} ({error}); no {IMPORT_RECORD} was merged")
+            return
+        if record.version > VERSION:
+            raise newer_version(path, record.version)
+        files |= {bytes(file): file for file in record.files}
+    if files:
+        with Directory.open(output) as root:
+            root.replace(IMPORT_RECORD, msgspec.json.encode(_ImportRecord(files=[*files.values()])))

@@ -1,21 +1,25 @@
 """Pack several captures into one.
 
 Rows keep their process and seq, and blobs and losses come along. A process that is in two of
-the inputs is refused, since it would count twice.
+the inputs is refused, since it would count twice. With filters or a window the result
+is an excerpt, whose rows are numbered afresh.
 
   hrrstream merge node1 node2 -o job
   hrrstream merge run -o run-arrow --sink arrow
+  hrrstream merge run -o ending --rank 2 --last 60s
 """
 
 import argparse
 from pathlib import Path
 
+from hrrstream.analysis._capture import Capture
+from hrrstream.cli._filters import add_filter_arguments
 from hrrstream.cli._messages import say
 from hrrstream.cli._progress import progress
+from hrrstream.cli._reading import add_window_arguments, selection_from
 from hrrstream.model._text import format_size
-from hrrstream.sinks._merge import check_inputs, copy_collectors, merge
+from hrrstream.sinks._merge import Merger, check_inputs, copy_import_records
 from hrrstream.sinks._writer import CaptureWriter
-from hrrstream.store._catalog import Catalog
 from hrrstream.store._output import prepare_output
 
 
@@ -31,23 +35,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="accept a process that is in several inputs, and take each of its rows once",
     )
+    add_filter_arguments(parser)
+    add_window_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     output = Path(arguments.output)
     writer = CaptureWriter(output, arguments.sink or ["archive"], resuming=arguments.append)
     check_inputs(arguments.captures, output, deduplicate=arguments.deduplicate)
-    catalog = Catalog(arguments.captures)
-    total = sum(recording.survey.rows for recording in catalog.recordings)
+    capture = Capture(*arguments.captures)
+    catalog = capture._catalog
+    merger = Merger(catalog, wanted := selection_from(arguments, capture))
+    total = sum(recording.survey.rows for recording in merger.recordings)
     prepare_output(output, append=arguments.append)
     with writer, progress("merging", total) as advance:
-        rows = merge(catalog, writer, advance)
-    copy_collectors(catalog, output)
+        rows = merger.write(writer, advance)
+    merger.copy_collectors(output)
+    copy_import_records(catalog, output)
+    if wanted and not rows:
+        say("warning: no event passes the filters")
     if catalog.running:
         say("warning: an input is still being written, and was merged as far as it had come")
     for path in catalog.set_aside:
         say(f"left out {path}, which is from an earlier run; name it as an input to include it")
-    count = len(catalog.by_process)
+    count = len({recording.process.process for recording in merger.recordings})
     say(
         f"merged {count:,} process{'es' * (count != 1)} and {rows:,} events into {output} "
         f"({format_size(writer.bytes_written)})"

@@ -23,9 +23,9 @@ from hrrstream.model._frame import COMPACT_LEVEL
 from hrrstream.model._structs import Process
 from hrrstream.sinks._archive import ArchiveSink
 from hrrstream.sinks._writer import CaptureWriter
+from hrrstream.store._layout import IMPORT_RECORD
 from hrrstream.store._output import prepare_output
 
-RECORD = "import.json"
 _WORK = ".import-"
 
 
@@ -63,7 +63,7 @@ def import_traces(
                 f"cannot sort the events in {output}: {error}; an import needs room there, and in "
                 "TMPDIR, for about as much as the uncompressed traces"
             ) from error
-        _write_record(sources, work / "capture" / RECORD)
+        _write_record(sources, work / "capture" / IMPORT_RECORD)
         for entry in (work / "capture").iterdir():
             entry.rename(Path(output, entry.name))
     for source in sources:

@@ -13,6 +13,7 @@ from hrrstream.model._errors import Error
 
 VERSION = 1
 MANIFEST = "manifest.json"
+IMPORT_RECORD = "import.json"
 BLOBS = "blobs"
 ARCHIVE, ARROW, JSONL = "hrrz", "arrows", "jsonl"
 

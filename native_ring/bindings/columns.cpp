@@ -43,6 +43,13 @@ Table unnumbered(const Table& table) {
   return copy;
 }
 
+Table renumbered(const Table& table, int64_t first_seq) {
+  Table copy = table;
+  copy.seq.clear();
+  copy.first_seq = first_seq;
+  return copy;
+}
+
 Shared concat_tables(const std::vector<Shared>& tables) {
   std::vector<const Table*> pointers;
   size_t rows = 0;
@@ -132,6 +139,7 @@ void bind_columns(nb::module_& module) {
            "externals"_a.none(), "slower_than"_a.none(), "start_ts"_a.none(), "end_ts"_a.none())
       .def("latest_counters", derived(latest_counters))
       .def("shift_time", derived(shift_time))
+      .def("renumbered", derived(renumbered))
       .def("unnumbered", derived(unnumbered));
 
   nb::class_<Lines>(module, "JsonLines")

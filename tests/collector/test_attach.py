@@ -1,5 +1,6 @@
 """`hrrstream attach`."""
 
+import json
 import os
 import signal
 from pathlib import Path
@@ -86,3 +87,19 @@ def test_a_program_that_cannot_be_attached(tmp_path, prepared):
     assert "import hrrstream" in line
     assert not (tmp_path / "run").exists()
     assert "no process" in cli("attach", program.pid, status=1).stderr
+
+
+def test_tail_follows_an_attach_and_ends_with_it(tmp_path):
+    output = tmp_path / "run"
+    with started(python_program(tmp_path, ANSWERS)) as program:
+        program.stdout.readline()
+        with started([*HRRSTREAM, "attach", program.pid, "-o", output]) as attach:
+            attach.stderr.readline()
+            ask(program, "past")
+            follow = [*HRRSTREAM, "tail", output, "--json", "--from-start", "--category=user"]
+            with started(follow) as tail:
+                assert json.loads(tail.stdout.readline())["name"] == "past"
+                ask(program, "live")
+                assert json.loads(tail.stdout.readline())["name"] == "live"
+                attach.send_signal(signal.SIGINT)
+                assert (tail.stdout.read(), tail.wait(), attach.wait()) == ("", 0, 0)

@@ -176,3 +176,50 @@ def test_merge_refuses_to_count_a_process_twice(tmp_path):
     assert "would count twice" in cli("merge", b, "-o", out, "--append", status=1).stderr
     cli("merge", a, b, "-o", out, "--append", "--deduplicate")
     assert read(out) == (rows_of(stream(5, 5)), [])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_excerpt_has_the_losses_of_the_original_and_no_others(tmp_path, kind):
+    whole, part = tmp_path / "whole", tmp_path / "part"
+    batches = stream(30, 30, 4, 30, 30, rank=0)
+    del batches[2]
+    store(whole, [*batches, *stream(50, process=2, rank=1)])
+    rows = rows_of(batches)
+    name, start = rows[0].name, rows[40].ts
+    expected = list(Capture(whole).records(Filter(names=(name,), ranks=(0,), start_ts=start)))
+    assert 0 < len(expected) < 80
+
+    options = ["--name", name, "--rank", 0, "--start", f"@{start}", "--sink", kind]
+    cli("merge", whole, "-o", part, *options)
+    cli("merge", part, "-o", tmp_path / "again")
+    cli("replay", part, "-o", tmp_path / "replayed", status=None)
+    for path in (part, tmp_path / "again", tmp_path / "replayed"):
+        excerpt = Capture(path)
+        assert [(x.ts, x.id, x.args) for x in excerpt.records()] == [
+            (x.ts, x.id, x.args) for x in expected
+        ]
+        assert [(x.rank, x.events, x.lost) for x in excerpt.processes] == [(0, len(expected), 4)]
+    together, [warning] = read(whole, part)
+    assert together == read(whole)[0] and f"leaving out {part}" in warning
+
+
+def test_an_excerpt_of_a_whole_capture_is_whole(tmp_path):
+    store(tmp_path / "a", batches := stream(30, 30, 30))
+    store(tmp_path / "a", [with_open_span(*stream(5, process=2, ended=False), "x")])
+    cli("merge", tmp_path / "a", "-o", tmp_path / "end", "--start", f"@{rows_of(batches)[70].ts}")
+    excerpt = Capture(tmp_path / "end")
+    assert excerpt.lost == 0 and [x.complete for x in excerpt.processes if x.process == 1] == [True]
+    assert [span.name for span in excerpt.open_spans(2)] == ["x"]
+    said = cli("merge", tmp_path / "a", "-o", tmp_path / "none", "--name", "absent").stderr
+    assert "no event passes" in said and read(tmp_path / "none") == ([], [])
+
+
+def test_merge_joins_what_import_noted(tmp_path):
+    for name in "abc":
+        event = {"ph": "X", "name": name, "ts": 1, "dur": 1, "pid": ord(name), "tid": 1}
+        (tmp_path / f"{name}.json").write_text(json.dumps([event]))
+        cli("import", f"{name}.json", "-o", name, cwd=tmp_path)
+    cli("merge", "a", "b", "-o", "all", cwd=tmp_path)
+    cli("merge", "b", "c", "-o", "all", "--append", "--deduplicate", cwd=tmp_path)
+    files = json.loads((tmp_path / "all/import.json").read_text())["files"]
+    assert [os.path.basename(file["path"]) for file in files] == ["a.json", "b.json", "c.json"]
