@@ -1,6 +1,8 @@
 """A Dask cluster's throughput of empty tasks, with the plugin and without."""
 
+import gc
 import itertools
+import logging
 import time
 
 import hrrstream as hs
@@ -15,10 +17,13 @@ def run(scale: float) -> list[Result]:
     except ImportError:
         raise Unavailable("needs dask[distributed]") from None
 
-    tasks = max(100, int(5_000 * scale))
+    tasks = max(100, int(2_000 * scale))
     runs = itertools.count()
 
     def tasks_a_second() -> float:
+        # A full collection that fell in one trial would outweigh the plugin.
+        gc.collect()
+        client.run(gc.collect)
         start = time.perf_counter()
         futures = client.map(abs, range(tasks), pure=False)
         wait(futures)
@@ -40,13 +45,13 @@ def run(scale: float) -> list[Result]:
         return rate
 
     # One cluster serves both, since two clusters differ by more than the plugin costs.
-    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": "error"}
+    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
     with (
         scratch() as directory,
-        Client(n_workers=2, threads_per_worker=1, local_directory=directory, **local) as client,
+        Client(n_workers=2, threads_per_worker=1, local_directory=str(directory), **local) as client,
     ):
         traced()
-        rates = medians({"plain": tasks_a_second, "traced": traced}, 11 if scale >= 1 else 3)
+        rates = medians({"plain": tasks_a_second, "traced": traced}, 15 if scale >= 1 else 3)
     return [
         Result(
             f"Dask, {tasks:,} empty tasks on two workers",

@@ -1,13 +1,14 @@
 """A process's place in its job, under the real launchers."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from collector.support import names, records, records_so_far, started, unshare
-from helpers import HRRSTREAM, need_module, need_program, wait_until
+from helpers import HRRSTREAM, cli, need_module, need_program, wait_until
 
 import hrrstream as hs
 from hrrstream.collector._launchers import JobIdentity, job_identity, shared_job
@@ -73,6 +74,15 @@ def test_launchers(tmp_path, launcher, one_each):
     if one_each and launcher != "torchrun":
         again = subprocess.run(command, capture_output=True, text=True)
         assert again.returncode and "--append" in again.stderr + again.stdout
+
+
+def test_readers_name_a_rank_that_no_collector_saw(tmp_path):
+    mpirun = [need_program("mpirun.openmpi"), "--allow-run-as-root", "--oversubscribe"]
+    captured = ["-n", "1", *capture_into(tmp_path), *HELLO]
+    subprocess.run([*mpirun, *captured, ":", "-n", "1", "true", ":", *captured], check=True)
+    for verb in ("info", "summary", "status"):
+        result = cli(verb, tmp_path)
+        assert re.search(r"rank 1\b.*missing|missing.*rank 1\b", result.stdout + result.stderr)
 
 
 SLURM_CONF = """

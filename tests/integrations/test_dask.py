@@ -50,7 +50,11 @@ def run(tmp_path, main, *arguments):
 @pytest.mark.timeout(400)
 def test_every_task_gives_one_compute_span(tmp_path):
     main = """
+    import gc
+    dask.config.set({"distributed.worker.profile.enabled": False})
     with cluster() as client:
+        gc.disable()  # Dask spends much of so short a task in it.
+        client.run(gc.disable)
         client.register_plugin(TracePlugin("run"))
         wait(client.map(abs, range(20_000), pure=False))
     """
