@@ -48,7 +48,9 @@ def run(scale: float) -> list[Result]:
     local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
     with (
         scratch() as directory,
-        Client(n_workers=2, threads_per_worker=1, local_directory=str(directory), **local) as client,
+        Client(
+            n_workers=2, threads_per_worker=1, local_directory=str(directory), **local
+        ) as client,
     ):
         traced()
         rates = medians({"plain": tasks_a_second, "traced": traced}, 15 if scale >= 1 else 3)

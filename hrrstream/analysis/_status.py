@@ -118,7 +118,12 @@ def stacks(state: ProcessState) -> dict[int | str, list[Record]]:
     found: dict[int | str, list[Record]] = {state.process.pid: []}
     for span in state.open:
         found.setdefault(span.track or span.tid, []).append(span)
-    return {owner: spans for owner, spans in found.items() if spans}
+    # Of an event loop's many tasks one is running. It says more than spans from before its step.
+    main = found[state.process.pid]
+    running = {owner: x for owner, x in found.items() if x and x[-1].category == "task.step"}
+    if main and all(main[-1].ts > spans[-1].ts for spans in running.values()):
+        running = {state.process.pid: main} | running
+    return {owner: spans for owner, spans in (running | found).items() if spans}
 
 
 def place(state: ProcessState) -> list[Record]:

@@ -63,5 +63,7 @@ def _times(node: Node, origin: int) -> tuple[str, str, str]:
 
 def _title(node: Node) -> str:
     record = node.record
-    words = [record.name, "(linked)" * node.linked, format_fields(record.args or {}, 6, 40)]
+    category = f"[{record.category}]" * (record.category != "user")
+    words = [record.name, category, "(linked)" * node.linked]
+    words.append(format_fields(record.args or {}, 6, 40))
     return "  " * min(node.depth, _DEEPEST_INDENT) + " ".join(filter(None, words))

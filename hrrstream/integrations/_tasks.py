@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import hrrstream as hs
 
+_NO_EXTERNAL = hs.external_id(False)
 _numbers = itertools.count(1)
 
 
@@ -47,7 +48,7 @@ class TaskTrack:
         self._life = hs.begin(self._name, start_ns, category="task", track=self._track)
 
     def found_running(self) -> None:
-        with hs.external_id(False):
+        with _NO_EXTERNAL:
             self._life = hs.begin(
                 self._name, category="task", track=self._track, parent=False, began_earlier=True
             )
@@ -59,14 +60,13 @@ class TaskTrack:
         ready, self._ready_ns = self._ready_ns, 0
         if not hs.enabled():
             return
-        name, track, life = self._name, self._track, self._life
         blocking_ns, every_step = self._options
         now = self._step_ns = time.time_ns()
         if ready and (every_step or now - ready >= blocking_ns):
-            hs.record(name, ready, now, category="task.wait", track=track, parent=life)
+            self._begin("task.wait", ready).end(now)
         if every_step:
             # Begun rather than recorded afterwards, so that a step that never returns is seen.
-            self._step = hs.begin(name, now, category="task.step", track=track, parent=life)
+            self._step = self._begin("task.step", now)
 
     def after_step(self) -> None:
         start, self._step_ns = self._step_ns, 0
@@ -77,12 +77,16 @@ class TaskTrack:
             self._ready_ns = now
         step, self._step = self._step, None
         if now - start >= self._options.blocking_ns:
-            step = step or hs.begin(
-                self._name, start, category="task.step", track=self._track, parent=self._life
-            )
-            step.end(now, blocked=True)
+            (step or self._begin("task.step", start)).end(now, blocked=True)
         elif step:
             step.end(now)
+
+    def _begin(self, category: str, start_ns: int) -> hs.Operation:
+        """With the external id of the task's own span, not one that the task has entered since."""
+        with _NO_EXTERNAL:
+            return hs.begin(
+                self._name, start_ns, category=category, track=self._track, parent=self._life
+            )
 
     def exited(self, **fields: object) -> None:
         self.after_step()

@@ -52,6 +52,7 @@ def test_every_task_gives_one_compute_span(tmp_path):
     main = """
     import gc
     dask.config.set({"distributed.worker.profile.enabled": False})
+    dask.config.set({"distributed.scheduler.worker-saturation": "inf"})
     with cluster() as client:
         gc.disable()  # Dask spends much of so short a task in it.
         client.run(gc.disable)
@@ -115,6 +116,44 @@ def test_queueing_transfers_failures_and_a_killed_worker(tmp_path, read, output)
     (killed,) = [x for x in rows.capture.processes if x.pid == fatal.pid]
     assert not killed.complete and killed.signal in (signal.SIGKILL, None)
     assert "last in fatal (key=fatal-1)" in cli("status", tmp_path / "run").stdout
+
+
+def test_other_ways_to_run_a_task_work_as_before(tmp_path, read):
+    main = """
+    import pathlib
+    from concurrent.futures import ProcessPoolExecutor
+    import dask.array, distributed
+
+    def flaky(path):
+        if not path.exists():
+            path.touch()
+            raise OSError
+
+    def nested():
+        with distributed.worker_client() as client:
+            return client.submit(round, 1.25).result()
+
+    with cluster(processes=False, protocol="tcp://", resources={"GPU": 1}) as client:
+        client.register_plugin(TracePlugin("run"))
+        client.submit(flaky, pathlib.Path("tried"), retries=1).result()
+        assert client.submit(nested).result() == 1
+        wait(client.map(hex, range(4), resources={"GPU": 1}))
+        assert client.submit(list, [3], actor=True).result().pop().result() == 3
+        ones = dask.array.ones((20, 20), chunks=(5, 20)).rechunk((20, 5), method="p2p")
+        assert ones.sum().compute() == 400
+        with ProcessPoolExecutor(1) as pool:
+            for worker in client.cluster.workers.values():
+                worker.executors["pool"] = pool
+            with dask.annotate(executor="pool"):
+                assert client.submit(os.getpid).result() != os.getpid()
+    """
+    run(tmp_path, main)
+    rows = read(tmp_path / "run")
+    assert [x.args.get("error") for x in rows.of("dask.compute", "flaky")] == ["OSError", None]
+    assert not rows.of("dask", "task failed")
+    assert len(rows.of("dask.compute", "hex")) == 4
+    assert rows.one("dask.compute", "nested").dur > rows.one("dask.compute", "round").dur
+    assert rows.one("dask.compute", "getpid").pid != rows.one("dask.compute", "list").pid
 
 
 def test_replacing_refusing_and_unregistering_on_threads(tmp_path, read):

@@ -14,7 +14,7 @@ from helpers import HRRSTREAM, ROOT
     [
         ("trio_tasks", ["parse", "fetch"]),
         ("asyncio_tasks", ["parse", "fetch"]),
-        ("process_pool", ["request", "square"]),
+        ("process_pool", ["request", "square [executor.queue]", "square [executor.run]"]),
         ("otel_spans", ["checkout", "price"]),
         ("dask_cluster", ["square", "sum"]),
         ("scheduler", ["job", "queued", "work"]),

@@ -9,7 +9,7 @@ import weakref
 
 import pytest
 import trio
-from helpers import need_module
+from helpers import cli, need_module
 
 import hrrstream as hs
 from hrrstream.integrations import asyncio as traced
@@ -93,14 +93,22 @@ def test_short_steps_can_be_left_out(collecting, run):
 
 
 @on_each_loop
-def test_a_step_is_seen_before_it_returns(collecting, read, run):
-    async def stuck(library, together):
-        await library.sleep(0)
-        done.collector.close()
+def test_status_names_a_step_that_has_not_returned(collecting, run):
+    async def main(library, together):
+        async def stuck():
+            with hs.external_id("its own"):
+                await library.sleep(0)
+                assert hs.flush()
+                printed.append(cli("status", done.collector.output).stdout)
 
+        with hs.span("older"):
+            await together(stuck)
+
+    printed = []
     with collecting() as done:
-        run(stuck)
-    assert [step.dur is None for step in done.rows.of("task.step", "stuck")] == [False, True]
+        run(main)
+    assert "stuck for" in printed[0].splitlines()[0]
+    assert [step.external for step in done.rows.of("task.step", "stuck")] == [None, None]
 
 
 @on_each_loop
