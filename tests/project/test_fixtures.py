@@ -1,0 +1,69 @@
+"""Captures that earlier releases wrote still open. fixtures/job.py is the program they recorded."""
+
+import json
+import shutil
+
+import pyarrow
+import pytest
+from helpers import ROOT, cli
+
+import hrrstream as hs
+from hrrstream.store._layout import VERSION
+
+FIXTURES = ROOT / "tests/project/fixtures"
+PROCESS = 4662160947239590
+
+pytestmark = pytest.mark.filterwarnings("error::hrrstream.model._errors.CaptureWarning")
+
+
+def test_every_format_version_has_a_fixture():
+    present = {path.name for path in FIXTURES.glob("format-*")}
+    assert present == {f"format-{version}" for version in range(1, VERSION + 1)}
+
+
+@pytest.fixture(params=[(), ("*.hrrz",), ("*.arrows", "*.idx")], ids=["both", "arrow", "archive"])
+def format_1(request, tmp_path):
+    left_out = shutil.ignore_patterns(*request.param)
+    return shutil.copytree(FIXTURES / "format-1", tmp_path / "run", ignore=left_out)
+
+
+def test_format_1_rows(format_1):
+    rows = list((capture := hs.open(format_1)).records())
+    assert [row.seq for row in rows] == list(range(116))
+    assert {(row.process, row.pid, row.rank) for row in rows} == {(PROCESS, 13, 1)}
+    assert [(row.ts - 1798201664 * 10**9, row.dur) for row in (*rows[:5], rows[-1])] == [
+        (92501414, None),
+        (92483210, 20128),
+        (92516132, None),
+        (91697247, 821019),
+        (92529922, 1500),
+        (486965186, None),
+    ]
+    assert [(x.kind, x.category, x.name, x.id, x.parent, x.external) for x in rows[:6]] == [
+        ("mark", "user", "rows", None, 4, "req-1"),
+        ("span", "db", "query", 4, 2, "req-1"),
+        ("counter", "user", "depth", None, 2, "req-1"),
+        ("span", "user", "request", 2, None, "req-1"),
+        ("span", "user", "compute", 6, None, None),
+        ("link", "user", "link", 6, 2, "req-1"),
+    ]
+    named = {row.name: row for row in rows}
+    assert named["rows"].args == {"shape": [2, 3], "meta": {"key": None}, "big": -(2**63)}
+    assert named["query"].args == {"ratio": 0.25, "cached": False, "note": "naïve ☃"}
+    assert named["request"].args == {"path": "/cart", "retries": 2, "status": 200}
+    assert (named["depth"].value, named["compute"].track) == (7.5, "worker-3")
+    assert [row.args["i"] for row in rows if row.name == "tick"] == list(range(100))
+    assert (named["blob"].kind, named["blob"].value) == ("loss", 1)
+    assert (named["never ended"].dur, named["never ended"].args) == (None, {"step": 17})
+    assert capture.blob(named["saved"].args["digest"]) == b"weights"
+    assert pyarrow.table(capture)["ts"].to_pylist() == [row.ts for row in rows]
+
+
+def test_format_1_process(format_1):
+    [process] = (capture := hs.open(format_1)).processes
+    assert (process.host, process.command) == ("example", ["python", "job.py"])
+    assert (process.rank, process.world_size, process.threads) == (1, 2, {13: "python"})
+    assert (process.exit_code, process.signal, process.complete) == (0, None, False)
+    assert (process.events, process.lost, capture.lost) == (116, 1, 1)
+    [state] = map(json.loads, cli("status", format_1, "--json").stdout.splitlines())
+    assert (state["alive"], [span["name"] for span in state["open"]]) == (False, ["never ended"])
