@@ -1,6 +1,7 @@
 """What tests in every folder share."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -67,3 +68,8 @@ def c_program(directory, source, name="job.cpp", flags=()):
     strict = ["-O1", "-Wall", "-Wextra", "-Werror", "-pthread"]
     subprocess.run([compiler, *strict, path, "-o", program, *ours, *flags], check=True)
     return [str(program)]
+
+
+def blocks(page, language):
+    """The examples of a page of the manual."""
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)

@@ -2,16 +2,12 @@ import re
 import subprocess
 
 import pytest
-from helpers import ROOT, c_program, cli
+from helpers import ROOT, blocks, c_program, cli
 
 import hrrstream as hs
 from hrrstream.cli._main import VERBS, build_parser
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
 
 
 @pytest.mark.parametrize("verb", VERBS)
