@@ -24,6 +24,7 @@ _LEAST_SCAN_SECONDS, _MOST_SCAN_SECONDS = 0.01, 0.1
 _SLICE_SECONDS = 0.02
 _DRAIN_SILENCE_SECONDS = 30.0
 _MAX_NOTICES = 100
+_OUR_ROWS = Filter(categories=("hrrstream",))
 
 
 class Pump:
@@ -33,6 +34,7 @@ class Pump:
         self.silent = {name: Filter(categories=CATEGORIES[name]) for name in awaited}
         self.notices: dict[str, list[int]] = {}
         """The pids that gave each message."""
+        self.loss_causes: set[str] = set()
         self._token = trio.lowlevel.current_trio_token()
         self._room, self._progress, self._stop = trio.Event(), trio.Event(), trio.Event()
         self._synced = 0
@@ -114,6 +116,9 @@ class Pump:
             text = b": ".join((source, message)).decode(errors="replace")
             if text in self.notices or len(self.notices) < _MAX_NOTICES:
                 self.notices.setdefault(text, []).append(row.pid)
+        if row.lost:
+            losses = batch.filter(_OUR_ROWS).table.names()
+            self.loss_causes.update(name for name in losses if name != "retire")
         if self.silent:
             self._listen_for_sources(batch)
         flushed = functools.partial(self._drain.flushed, step.process, step.flush_ticket)

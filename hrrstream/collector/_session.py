@@ -243,8 +243,17 @@ class Session:
         for source in pump.silent:
             self.scribe.warn(f"{source} recorded nothing: {_sources.explain_silence(source)}")
         if lost := self.roster.totals()[2]:
-            advice = "free space for the buffers, or name a roomier --buffer-dir"
-            if _buffers.free_bytes(self.buffers) > 16 * _buffers.LEAST_FREE_BYTES:
-                waits = self.settings.wait_when_full
-                advice = "try a larger --buffer-size" + ("" if waits else " or --on-full wait")
-            self.scribe.warn(f"{lost:,} events were lost, as the `loss` rows tell; {advice}")
+            count = "1 event was" if lost == 1 else f"{lost:,} events were"
+            causes = ", ".join(sorted(pump.loss_causes))
+            told = f"as the `loss` rows tell ({causes})" if causes else "as the `loss` rows tell"
+            self.scribe.warn(f"{count} lost, {told}{self._advice(pump.loss_causes)}")
+
+    def _advice(self, causes: set[str]) -> str:
+        if causes & {"full", "no_space"} and (
+            _buffers.free_bytes(self.buffers) <= 16 * _buffers.LEAST_FREE_BYTES
+        ):
+            return "; free space for the buffers, or name a roomier --buffer-dir"
+        if "full" in causes:
+            waits = self.settings.wait_when_full
+            return "; try a larger --buffer-size" + ("" if waits else " or --on-full wait")
+        return "; a blob holds at most 64 MiB" if "blob" in causes else ""

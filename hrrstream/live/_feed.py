@@ -42,6 +42,8 @@ class LossNotices:
         if not process.lost or process.process in self._told:
             return None
         self._told.add(process.process)
+        if process.end_ts is not None:
+            return f"pid {process.pid} lost {process.lost:,} of its events"
         return f"pid {process.pid} is losing events, {process.lost:,} so far; `status` keeps count"
 
 

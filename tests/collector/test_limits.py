@@ -1,4 +1,4 @@
-"""Captures that meet a limit: the flight recorder's age, and the job's memory."""
+"""Captures that meet a limit: the flight recorder's age, a blob's size, the job's memory."""
 
 import contextlib
 import os
@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from collector.support import capturing, names, records, records_so_far, tell
+from collector.support import capture, capturing, names, records, records_so_far, tell
 from helpers import cli, python_program, wait_until
 
 import hrrstream as hs
@@ -34,6 +34,11 @@ def test_keep_deletes_old_rows_but_not_the_place_of_a_hang(tmp_path):
     assert hs.open(output).lost == 0
     info = cli("info", output)
     assert "rotated" in info.stdout + info.stderr
+
+
+def test_the_advice_on_a_loss_fits_its_cause(tmp_path):
+    said = capture(tmp_path, "import hrrstream as hs; hs.blob(bytes(65 << 20))").stderr
+    assert "1 event was lost, as the `loss` rows tell (blob); a blob holds at most 64 MiB" in said
 
 
 @pytest.fixture
