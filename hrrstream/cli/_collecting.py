@@ -14,6 +14,7 @@ from hrrstream.collector._backlog import SinkStats
 from hrrstream.collector._collector import Collector
 from hrrstream.collector._outlet import is_durable
 from hrrstream.collector._settings import DEFAULT_BUFFER_BYTES
+from hrrstream.collector._signals import take_signal
 from hrrstream.collector._sources import CATEGORIES, DEFAULT_SOURCES
 from hrrstream.model._structs import Process
 from hrrstream.model._text import format_size
@@ -108,10 +109,10 @@ def wind_down(collector: Collector) -> None:
     sinks = session.settings.sinks
     others = [x for x in collector.stats().sinks.values() if not is_durable(sinks[x.name])]
     if behind := [f"{x.name} ({counted(x.queued, 'row')})" for x in others if x.queued]:
-        signal.sigtimedwait({signal.SIGINT}, 0)  # One that came earlier was meant for the job.
+        take_signal({signal.SIGINT}, 0)  # One that came earlier was meant for the job.
         say(f"waiting for the sink {_listed(behind)}; Ctrl-C gives up")
         while not session.finished.done():
-            if signal.sigtimedwait({signal.SIGINT}, 0.05):
+            if take_signal({signal.SIGINT}, 0.05):
                 session.fanout.give_up()
 
 

@@ -11,7 +11,7 @@ import time
 from hrrstream.collector import _procfs
 from hrrstream.collector._monitor import Monitor
 from hrrstream.collector._session import Session
-from hrrstream.collector._signals import FORWARDED, STOPPING, Witness
+from hrrstream.collector._signals import FORWARDED, STOPPING, Witness, take_signal
 from hrrstream.model._errors import Error
 
 _AWAITED = FORWARDED | {signal.SIGCHLD, signal.SIGTSTP}
@@ -202,7 +202,6 @@ class Job:
 
     def _wait_for_leftovers(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while self._reap() and (left := deadline - time.monotonic()) > 0:
-            received = signal.sigtimedwait(_AWAITED - {signal.SIGTSTP}, left)
-            if received and received.si_signo in STOPPING:
+        while self._reap() and time.monotonic() < deadline:
+            if take_signal(STOPPING, 0.01):
                 return

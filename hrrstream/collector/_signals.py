@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 
 from hrrstream.collector import _procfs
@@ -79,9 +80,20 @@ def _end(pid: int) -> None:
     os.waitpid(pid, 0)
 
 
+def take_signal(blocked: set[signal.Signals], seconds: float) -> int | None:
+    """Sleeps, then takes one of these signals if it is pending.
+
+    sigtimedwait cannot do the sleeping: if the process is stopped until past the timeout, CPython
+    returns uninitialized memory as a signal.
+    """
+    time.sleep(seconds)
+    received = signal.sigtimedwait(blocked, 0)
+    return received.si_signo if received else None
+
+
 def wait_for_stop(is_over: Callable[[], bool]) -> None:
     """Waits for that, or for a signal to stop. All threads must have FORWARDED blocked."""
     # nohup is respected. SIGINT is not: a script's shell ignores it for whatever it starts with &.
     awaited = STOPPING - {x for x in [signal.SIGHUP] if signal.getsignal(x) == signal.SIG_IGN}
-    while not is_over() and not signal.sigtimedwait(awaited, 0.05):
+    while not is_over() and not take_signal(awaited, 0.05):
         pass

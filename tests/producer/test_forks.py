@@ -47,7 +47,8 @@ def test_a_child_forked_after_finalization_opens_nothing(program, capture):
 
 
 def test_a_child_inherits_no_loss(program, capture):
-    _, rows, processes = capture([*program("forks.cpp"), "after_a_loss"])
+    result, rows, processes = capture([*program("forks.cpp"), "after_a_loss"])
+    assert "5 events were lost" in result.stderr and "(source)" in result.stderr
     names = {row.process: row.name for row in rows if row.kind == "mark"}
     assert {names[each.process]: (each.lost, each.complete) for each in processes} == {
         "parent": (5, False),
