@@ -1,8 +1,11 @@
 """The C++ event, and the pipeline from it to disk, beside LTTng-UST and the floor."""
 
 import json
+import math
+import os
 import shutil
 import statistics
+import tempfile
 import time
 from pathlib import Path
 
@@ -18,7 +21,7 @@ from bench.harness import (
     scratch,
 )
 
-_ROUNDS = 5
+_ROUNDS = 3
 Figures = dict[str, float]
 
 
@@ -29,7 +32,7 @@ def count_user_rows(output: Path) -> int:
 
 
 def _completed(figures: Figures, events: int, directory: Path) -> Figures:
-    stored = sum(path.stat().st_size for path in directory.rglob("*") if path.is_file())
+    stored = sum(path.stat().st_blocks * 512 for path in directory.rglob("*") if path.is_file())
     shutil.rmtree(directory)
     if "start_ns" in figures:
         figures["rate"] = events * 1e3 / (figures["end_ns"] - figures["start_ns"])
@@ -56,6 +59,17 @@ def _alone(program: Path, mode: str, events: int) -> Figures:
     return figures
 
 
+def _disk_rate(directory: Path, events: int, bytes_each: float) -> float:
+    """Millions of events a second, were writing and syncing their bytes all that it took."""
+    block = os.urandom(4 << 20)
+    start = time.perf_counter()
+    with tempfile.TemporaryFile(dir=directory, buffering=0) as file:
+        for _ in range(math.ceil(events * bytes_each / len(block))):
+            file.write(block)
+        os.fdatasync(file.fileno())
+        return events / (time.perf_counter() - start) / 1e6
+
+
 def run(scale: float) -> list[Result]:
     # Each runs for a second or two, so that the time to stop weighs the same in both.
     few = max(int(scale * 10_000_000) // 32, 1) * 32
@@ -76,6 +90,9 @@ def run(scale: float) -> list[Result]:
             }
             for _ in range(_ROUNDS)
         ]
+        disk = statistics.median(
+            _disk_rate(directory, few, each["arrow"]["bytes"]) for each in rounds
+        )
         tails = _ours(program, "archive", "percentiles", few // 4)
         their_tails = _theirs(peer, "percentiles", few // 4)
 
@@ -106,5 +123,9 @@ def run(scale: float) -> list[Result]:
         rate("the archive, one thread", "archive", "lttng", 5),
         rate("the archive, two threads", "archive 2", "lttng 2", 3),
         rate("Arrow", "arrow", "lttng", 1),
+        Result(
+            "the same", median("arrow", "rate"), "M events/s", disk, "writing and syncing as much"
+        ),
+        Result("Arrow size on disk", median("arrow", "bytes"), "bytes an event"),
         Result("archive size", median("archive", "bytes"), "bytes an event", at_most=3.5),
     ]
