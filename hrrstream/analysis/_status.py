@@ -116,7 +116,7 @@ def _failed(process: Process) -> bool:
 def stacks(state: ProcessState) -> dict[int | str, list[Record]]:
     """Open spans by track, or else by thread: the main thread first, and outermost first."""
     found: dict[int | str, list[Record]] = {state.process.pid: []}
-    for span in state.open:
+    for span in (*state.open, *state.unwound):
         found.setdefault(span.track or span.tid, []).append(span)
     # Of an event loop's many tasks one is running. It says more than spans from before its step.
     main = found[state.process.pid]

@@ -158,6 +158,7 @@ def summarize(collector: Collector, *, strict: bool) -> int:
     stats, session = collector.stats(), collector._session
     # A closed pipe is how a pipeline's writer ends every day.
     if killed := [x for x in session.roster.killed if x.signal != signal.SIGPIPE]:
+        killed.sort(key=lambda process: (process.rank is None, process.rank or 0))
         say(f"killed: {_listed([_death(process) for process in killed])}")
     if running := session.roster.left_running:
         say(f"still running, no longer collected: {_listed([_name(x) for x in running])}")

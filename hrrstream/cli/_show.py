@@ -35,7 +35,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     if len(arguments.external) != 1:
-        raise UsageError("show needs one request; name it with --external ID")
+        raise UsageError(
+            "show needs one request; name it with --external ID. To find slow ones: "
+            "hrrstream tail DIR --from-start --slower-than 500ms"
+        )
     selection = open_selection(arguments)
     with progress("searching"):
         nodes = request_tree(selection, selection.filter.externals[0])

@@ -21,6 +21,8 @@ class ProcessState(msgspec.Struct, kw_only=True):
     """The moment, by the process's own clock: now, its end, or the last that is known of it."""
     open: list[Record]
     """Oldest first, without the span of the process itself."""
+    unwound: list[Record] = []
+    """The spans that its last exception left, if it failed and was read from disk."""
     last_event_ts: int | None = None
     rss_bytes: int | None = None
     counters: list[Record] = []

@@ -1,6 +1,7 @@
 """What viewers take from a capture's files: its past, and the last state of its processes."""
 
 import heapq
+import signal
 from collections.abc import Container, Iterator
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from hrrstream.live._feed import Feed, Gap
 from hrrstream.live._liveness import inspect
 from hrrstream.live._protocol import Liveness, Positions
 from hrrstream.live._states import ProcessState, Progress, latest
+from hrrstream.live._unwinding import unwound_spans
 from hrrstream.model._batch import Batch
 from hrrstream.model._filter import Filter
 from hrrstream.model._structs import Process
@@ -135,4 +137,6 @@ def _last_state(recording: Recording) -> ProcessState:
     as_of_ts = latest(process.end_ts, progress.last_row_ts, process.start_ts) or 0
     result = progress.state(state, as_of_ts)
     result.stored = True
+    if process.signal == signal.SIGINT or process.exit_code:
+        result.unwound = unwound_spans(recording.batches_newest_first())
     return result

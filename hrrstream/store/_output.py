@@ -74,7 +74,7 @@ def prepare_output(
             if not _claim(root, job) and not append:
                 raise Error(
                     f"{path} already holds another run; choose another output, "
-                    "or pass --append to add to it"
+                    "or pass --append (in Python, append=True) to add to it"
                 )
             if not os.access(output, os.W_OK | os.X_OK):
                 raise Error(f"cannot write to {path}: Permission denied; choose another output")

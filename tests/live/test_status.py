@@ -95,3 +95,28 @@ def test_a_finished_capture_says_how_and_where_it_ended(tmp_path):
     result = cli("status", tmp_path / "run")
     assert re.match(r"pid \d+ killed by SIGKILL, last in a\\x1b\[H for", result.stdout)
     assert "\x1b" not in result.stdout and result.stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        (
+            "with hs.span('step'), hs.span('load'): signal.raise_signal(signal.SIGINT)",
+            "killed by SIGINT, last in load (error=KeyboardInterrupt) for",
+        ),
+        (
+            "with hs.span('step'):\n"
+            "    with suppress(KeyError), hs.span('caught'): {}[0]\n"
+            "    with hs.span('fine'): pass\n"
+            "    1 / 0",
+            "exited with status 1, last in step (error=ZeroDivisionError) for",
+        ),
+        ("with hs.span('step'): pass\n1 / 0", "exited with status 1\n"),
+    ],
+    ids=["ctrl-c", "after-a-caught-one", "outside-any-span"],
+)
+def test_a_job_that_an_exception_ended_is_placed_where_that_began(tmp_path, program, expected):
+    start = "import signal, hrrstream as hs\nfrom contextlib import suppress\n"
+    start += "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    cli("capture", "-o", tmp_path / "run", "--", sys.executable, "-c", start + program, status=None)
+    assert expected in cli("status", tmp_path / "run").stdout
