@@ -12,6 +12,7 @@ from hrrstream.model._errors import Error, UsageError
 from hrrstream.model._filter import Filter
 from hrrstream.sinks._writer import CaptureWriter
 from hrrstream.store._catalog import Catalog
+from hrrstream.store._clocks import Clock
 from hrrstream.store._coalesce import coalesced
 from hrrstream.store._directory import Directory
 from hrrstream.store._layout import IMPORT_RECORD, VERSION, newer_version, read_file
@@ -45,8 +46,9 @@ class Merger:
     id of their own, or they would pass for other rows of the original.
     """
 
-    def __init__(self, catalog: Catalog, wanted: Filter | None) -> None:
-        self._catalog, self._wanted = catalog, wanted
+    def __init__(self, catalog: Catalog, wanted: Filter | None, clocks: dict[str, Clock]) -> None:
+        """`clocks`, by collector, turn the filter's window into the catalog's raw times."""
+        self._catalog, self._wanted, self._clocks = catalog, wanted, clocks
         self._new_ids: dict[str, str] = {}
         self.recordings = [x for x in catalog.recordings if not wanted or wanted.admits(x.process)]
 
@@ -69,13 +71,13 @@ class Merger:
             if not self._wanted:
                 yield batch
                 continue
-            kept = batch.filter(self._wanted)
+            kept = batch.filter(_in_raw_time(self._wanted, self._clocks.get(batch.collector)))
             # Only the gaps that the filter makes are closed, so real losses stay as they were.
             table = kept.table.renumbered(max(batch.first_seq - left_out, 0))
             left_out += batch.next_seq - batch.first_seq - len(kept)
-            yield kept.replace(table=table, collector=self._id_for(batch.collector))
+            yield kept.replace(table=table, collector=self.id_for(batch.collector))
 
-    def _id_for(self, collector: str) -> str:
+    def id_for(self, collector: str) -> str:
         if self._wanted and collector not in self._new_ids:
             self._new_ids[collector] = os.urandom(6).hex()
         return self._new_ids.get(collector, collector)
@@ -84,7 +86,7 @@ class Merger:
         """For their losses and periods. Nothing leads from a copy to a collector or its buffers."""
         present = {info.id for info in read_collectors(output)}
         for info in self._catalog.whole_collectors():
-            if (new_id := self._id_for(info.id)) not in present:
+            if (new_id := self.id_for(info.id)) not in present:
                 copy = msgspec.structs.replace(
                     info,
                     id=new_id,
@@ -95,6 +97,13 @@ class Merger:
                     presence=None,
                 )
                 write_collector(output, copy)
+
+
+def _in_raw_time(wanted: Filter, clock: Clock | None) -> Filter:
+    if clock is None:
+        return wanted
+    start, end = (None if ts is None else clock.raw(ts) for ts in (wanted.start_ts, wanted.end_ts))
+    return msgspec.structs.replace(wanted, start_ts=start, end_ts=end)
 
 
 def _batches(recording: Recording) -> Iterator[Batch]:

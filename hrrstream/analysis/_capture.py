@@ -2,9 +2,11 @@
 
 import copy
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
+from hrrstream.model._errors import CaptureWarning
 from hrrstream.model._filter import Filter
 from hrrstream.model._structs import Process
 from hrrstream.store import _capture as store
@@ -40,6 +42,9 @@ class Capture(store.Capture):
         return self._catalog.by_process[process.process]
 
 
-def open(*paths: str | os.PathLike[str]) -> Capture:
-    """Open a capture, or several as one."""
-    return Capture(*paths)
+def open(*paths: str | os.PathLike[str], raw_times: bool = False) -> Capture:
+    """Open a capture, or several as one. `raw_times` leaves each host's times on its own clock."""
+    capture = Capture(*paths, raw_times=raw_times)
+    for sentence in capture._catalog.unaligned():
+        warnings.warn(sentence, CaptureWarning, stacklevel=2)
+    return capture

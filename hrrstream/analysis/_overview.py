@@ -16,6 +16,7 @@ from hrrstream.model._structs import Process
 from hrrstream.model._text import format_duration, format_size
 from hrrstream.store._blobs import digests_in, read_blob
 from hrrstream.store._capture import Capture
+from hrrstream.store._clocks import describe_alignment
 from hrrstream.store._events_file import READABLE, size_on_disk
 from hrrstream.store._losses import sink_losses, unattributed_losses
 from hrrstream.store._manifest import read_index
@@ -88,7 +89,18 @@ def notes(capture: Capture) -> list[str]:
     """All that makes the capture less than the whole run."""
     processes = capture.processes
     lost = losses(processes, unattributed_losses(capture._catalog))
-    return [*lost, *missing_ranks(processes), *_sink_notes(capture), *_history(capture)]
+    return [
+        *lost,
+        *missing_ranks(processes),
+        *_sink_notes(capture),
+        *_history(capture),
+        *_clock_notes(capture),
+    ]
+
+
+def _clock_notes(capture: Capture) -> list[str]:
+    clocks = list(capture.clocks.values())
+    return capture._catalog.unaligned() or ([describe_alignment(clocks)] if clocks else [])
 
 
 def _sink_notes(capture: Capture) -> Iterator[str]:

@@ -47,7 +47,11 @@ class Selection:
     def caveats(self) -> list[str]:
         everyone = self.capture.processes
         unattributed = self.capture.lost - sum(process.lost for process in everyone)
-        return [*losses(self.processes, unattributed), *missing_ranks(everyone)]
+        return [
+            *losses(self.processes, unattributed),
+            *missing_ranks(everyone),
+            *self.capture._catalog.unaligned(),
+        ]
 
     def batches(self, process: Process, *, with_open_spans: bool = False) -> Iterator[Batch]:
         for recording in self.capture._recordings_of(process):

@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    capture = Capture(*arguments.captures)
+    capture = Capture(*arguments.captures, raw_times=arguments.raw_times)
     processes = overview.matching_processes(capture, selection_from(arguments, capture))
     if arguments.json:
         rows = (msgspec.structs.astuple(with_valid_text(process)) for process in processes)

@@ -39,7 +39,8 @@ def add_viewer_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "address",
         metavar="DIR-or-ADDRESS",
-        help="a capture's directory, unix:PATH, tcp://HOST:PORT or tls://HOST:PORT",
+        help="a capture's directory, unix:PATH, tcp://HOST:PORT, tls://HOST:PORT or "
+        "nats://HOST:PORT/RUN",
     )
     group = parser.add_argument_group("TCP")
     group.add_argument("--token-file", metavar="FILE", help=_TOKEN_HELP)

@@ -20,6 +20,7 @@ from hrrstream.cli._reading import add_window_arguments, selection_from
 from hrrstream.model._text import format_size
 from hrrstream.sinks._merge import Merger, check_inputs, copy_import_records
 from hrrstream.sinks._writer import CaptureWriter
+from hrrstream.store._catalog import Catalog
 from hrrstream.store._output import prepare_output
 
 
@@ -43,14 +44,17 @@ def run(arguments: argparse.Namespace) -> None:
     output = Path(arguments.output)
     writer = CaptureWriter(output, arguments.sink or ["archive"], resuming=arguments.append)
     check_inputs(arguments.captures, output, deduplicate=arguments.deduplicate)
-    capture = Capture(*arguments.captures)
-    catalog = capture._catalog
-    merger = Merger(catalog, wanted := selection_from(arguments, capture))
+    capture = Capture(*arguments.captures, raw_times=arguments.raw_times)
+    clocks = {x.collector: x.clock for x in capture._catalog.recordings if x.clock}
+    # The window is in aligned time, but files hold raw times.
+    catalog = Catalog(arguments.captures) if clocks else capture._catalog
+    merger = Merger(catalog, wanted := selection_from(arguments, capture), clocks)
     total = sum(recording.survey.rows for recording in merger.recordings)
     prepare_output(output, append=arguments.append)
     with writer, progress("merging", total) as advance:
         rows = merger.write(writer, advance)
     merger.copy_collectors(output)
+    catalog.copy_clocks(output, merger.id_for)
     copy_import_records(catalog, output)
     if wanted and not rows:
         say("warning: no event passes the filters")

@@ -28,6 +28,9 @@ def add_window_arguments(parser: argparse.ArgumentParser) -> None:
         "the end (--start=-10s), a percentage (25%), a time (14:03:20, 2026-03-01T14:03:20Z, or\n"
         "a ts in ns), or the name of a mark or span.",
     )
+    parser.add_argument(
+        "--raw-times", action="store_true", help="leave each host's times on its own clock"
+    )
     window.add_argument("--start", metavar="WHEN", help="where the window starts")
     window.add_argument("--end", metavar="WHEN", help="where the window ends")
     window.add_argument("--last", metavar="DURATION", help="only the last so long, such as 60s")
@@ -47,7 +50,7 @@ def open_capture(arguments: argparse.Namespace) -> Capture:
 
 
 def open_selection(arguments: argparse.Namespace) -> Selection:
-    capture = Capture(*arguments.captures)
+    capture = Capture(*arguments.captures, raw_times=arguments.raw_times)
     selection = Selection(capture, selection_from(arguments, capture))
     for caveat in selection.caveats():
         say(f"warning: {caveat}")

@@ -58,7 +58,8 @@ def run(arguments: argparse.Namespace) -> int:
     speed = _speed(arguments.speed or ("1" if arguments.listen else "max"))
     viewers_only = arguments.listen and not arguments.output
     sinks = build_sinks(arguments.sink or ([] if viewers_only else ["archive"]))
-    recordings = Catalog(arguments.captures).recordings
+    catalog = Catalog(arguments.captures)
+    recordings = catalog.recordings
     if arguments.output and Path(arguments.output).resolve() in map(
         Path.resolve, arguments.captures
     ):
@@ -72,6 +73,7 @@ def run(arguments: argparse.Namespace) -> int:
             output = prepare_output(arguments.output or new_output(), append=arguments.append)
         else:
             output = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="hrrstream-")))
+        catalog.copy_clocks(output)
         for address in live.addresses:
             say(f"listening on {address}")
         stats = send(stream(recordings, speed), output, sinks, live)

@@ -10,12 +10,12 @@ import msgspec
 
 from hrrstream.collector._backlog import QUEUE_BYTES, Parcel, SinkStats
 from hrrstream.collector._outlet import Outlet
-from hrrstream.collector._spool import Spool
 from hrrstream.collector._threads import Stopwatch, start_thread
 from hrrstream.model._batch import Batch
 from hrrstream.model._errors import UsageError
 from hrrstream.sinks._context import SinkContext
 from hrrstream.sinks._registry import make_sink
+from hrrstream.store._spool import Spool
 
 STALL_SECONDS = 10.0
 _SPOOL_STALL_SECONDS = 1.0
@@ -184,7 +184,9 @@ class Fanout:
         with self._lock:
             now = self._clock.read()
             for outlet in self._outlets:
-                if not outlet.has_work or outlet.calls != self._last_calls.get(outlet, (None,))[0]:
+                # A sink that is emptying its own queue has until the deadline of `close`.
+                excused = not outlet.has_work or (outlet.closing and outlet.pending)
+                if excused or outlet.calls != self._last_calls.get(outlet, (None,))[0]:
                     self._last_calls[outlet] = (outlet.calls, now)
                 if outlet.cut_off_because or not self._is_stalled(outlet):
                     continue
@@ -264,7 +266,7 @@ class Fanout:
         """Stops waiting for the sinks that are not files and still have rows queued."""
         with self._lock:
             for outlet in self._others:
-                if outlet.backlog.parcels:
+                if outlet.backlog.parcels or outlet.pending:
                     outlet.cut_off("interrupted")
 
     def _close_outlets(self, outlets: list[Outlet], deadline: float, timeout: float) -> None:

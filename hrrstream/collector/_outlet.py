@@ -11,9 +11,9 @@ import msgspec
 import trio
 
 from hrrstream.collector._backlog import Backlog, SinkStats
-from hrrstream.collector._spool import Spooled
 from hrrstream.model._errors import Error
 from hrrstream.sinks._context import SinkContext
+from hrrstream.store._spool import Spooled
 
 # Leaves a flush some time to finish within the second that is promised.
 _FLUSH_SECONDS = 0.8
@@ -60,6 +60,7 @@ class Outlet:
         self._when_stored = when_stored
         self._said: set[str] = set()
         self._lost_by_sink = 0
+        self._pending_is_counted = False
         self._cancellations: tuple[type[BaseException], ...] = (trio.Cancelled,)
 
     @property
@@ -68,12 +69,18 @@ class Outlet:
         waiting = self.closing or not self.opened or bool(self.backlog.parcels)
         return not self.closed and (waiting or self.calls % 2 == 1)
 
+    @property
+    def pending(self) -> int:
+        """Rows that a sink with a queue of its own has taken and not yet delivered."""
+        rows = 0 if self.cut_off_because else getattr(self._sink, "pending", 0)
+        return rows if type(rows) is int else 0
+
     def stats(self) -> SinkStats:
-        backlog = self.backlog
+        backlog, pending = self.backlog, self.pending
         return SinkStats(
             name=self.name,
-            written=max(0, backlog.written - self._lost_by_sink),
-            queued=backlog.queued,
+            written=max(0, backlog.written - self._lost_by_sink - pending),
+            queued=backlog.queued + pending,
             queued_bytes=backlog.memory_bytes,
             spooled_bytes=backlog.spooled_bytes,
             lost=dict(backlog.lost),
@@ -82,6 +89,9 @@ class Outlet:
     def cut_off(self, cause: str) -> None:
         """Counts what is queued, and all that follows, as lost."""
         with self._lock:
+            if pending := self.pending:
+                self._count_lost(cause, pending)
+                self._pending_is_counted = True
             self.cut_off_because = self.cut_off_because or cause
             while self.backlog.parcels:
                 self.backlog.remove(cause)
@@ -101,8 +111,9 @@ class Outlet:
 
     def _count_lost(self, cause: str, rows: int) -> None:
         with self._lock:
-            self.backlog.count_lost(cause, rows)
-            self._lost_by_sink += rows
+            if not self._pending_is_counted:
+                self.backlog.count_lost(cause, rows)
+                self._lost_by_sink += rows
 
     def run(self) -> None:
         """The body of the sink's thread."""

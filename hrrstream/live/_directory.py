@@ -16,9 +16,10 @@ from hrrstream.live._connection import Connection
 from hrrstream.live._feed import Feed, FeedClosed
 from hrrstream.live._protocol import Positions
 from hrrstream.live._remote import START_SECONDS, Follower, connect, read_states
-from hrrstream.live._states import Snapshot
+from hrrstream.live._states import Snapshot, shifted
 from hrrstream.model._errors import Error
 from hrrstream.model._filter import Filter
+from hrrstream.store._clocks import read_clocks, unaligned
 from hrrstream.store._output import CollectorInfo, collector_alive, holds_capture, read_collectors
 
 _Answer = TypeVar("_Answer")
@@ -40,7 +41,13 @@ class DirectorySource:
         self._require_capture()
         infos = read_collectors(self._output)
         answers = _ask_all(_unended(infos), lambda info: read_states(self._connect(info)))
-        states = [s for _, answer in answers if isinstance(answer, list) for s in answer]
+        clocks = read_clocks(self._output)
+        states = [
+            shifted(state, clocks.get(info.id))
+            for info, answer in answers
+            if isinstance(answer, list)
+            for state in answer
+        ]
         failures = [(info, answer) for info, answer in answers if isinstance(answer, Error)]
         if len(answers) - len(failures) < len(infos) or not infos:
             from hrrstream.live._stored import stored_states
@@ -56,6 +63,9 @@ class DirectorySource:
             feed.sleep(0.02)
         self._require_capture()
         infos = read_collectors(self._output)
+        feed.clocks = read_clocks(self._output)
+        for notice in unaligned((info.host, feed.clocks.get(info.id)) for info in infos):
+            feed.tell(notice)
         stored: Positions = {}
         if from_start:
             feed.mark_ready()

@@ -12,6 +12,7 @@ import msgspec
 
 from hrrstream.model._batch import Batch
 from hrrstream.model._structs import Process
+from hrrstream.store._clocks import Clock, align
 
 DEFAULT_CAPACITY = 128 << 20
 TOO_SLOW = "this viewer could not keep up"
@@ -61,6 +62,8 @@ class FeedEnded(Exception):
 
 class Feed:
     def __init__(self, capacity: int = DEFAULT_CAPACITY) -> None:
+        self.clocks: dict[str, Clock] = {}
+        """By collector. The source keeps them current, and `put` applies them."""
         self._capacity = capacity
         self._owner = os.getpid()
         self._changed = threading.Condition()
@@ -112,6 +115,7 @@ class Feed:
 
     def put(self, batch: Batch, *, wait: bool) -> None:
         """Makes room by waiting for the consumer, or else by dropping the oldest, counted."""
+        batch = align(batch, self.clocks.get(batch.collector))
         with self._changing():
             while self._bytes > self._capacity and not self._closed.is_set():
                 if wait:

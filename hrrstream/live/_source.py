@@ -32,16 +32,28 @@ def open_source(address: PathName, access: Access) -> Source:
     from hrrstream.live._remote import SocketSource
 
     if isinstance(address, str) and not os.path.isdir(address):
+        if address.startswith("nats:"):
+            return _open_nats(address, access)
         if address.startswith(SCHEMES):
             return SocketSource(parse_address(address), access)
         if "://" in address or not address:
             raise UsageError(
-                f"cannot watch {address!r}; give a capture's directory, unix:PATH or "
-                "tcp://HOST:PORT"
+                f"cannot watch {address!r}; give a capture's directory, unix:PATH, "
+                "tcp://HOST:PORT or nats://HOST:PORT/RUN"
             )
     if os.path.exists(address) and stat.S_ISSOCK(os.stat(address).st_mode):
         return SocketSource(UnixAddress(os.path.abspath(address)), access)
     return DirectorySource(Path(address), access)
+
+
+def _open_nats(text: str, access: Access) -> Source:
+    from hrrstream.live._nats_address import credentials, parse_nats_address
+
+    address = parse_nats_address(text)
+    secrets = credentials(address, access)
+    from hrrstream.live._nats_source import NatsSource  # Only now is the client known to be there.
+
+    return NatsSource(address, secrets)
 
 
 def open_feed(

@@ -7,6 +7,7 @@ import msgspec
 from hrrstream.live._protocol import Liveness, Positions, Stream
 from hrrstream.model._batch import Batch
 from hrrstream.model._structs import Process, Record
+from hrrstream.store._clocks import Clock
 
 _MOST_COUNTERS = 256
 _MOST_FINISHED = 4096
@@ -125,6 +126,25 @@ def make_state(
         last_event_ts=last_event_ts,
         rss_bytes=rss_bytes,
         counters=list(counters),
+    )
+
+
+def shifted(state: ProcessState, clock: Clock | None) -> ProcessState:
+    """With its times on the reference's clock."""
+    if clock is None or not (clock.offset_ns or clock.drift):
+        return state
+    replace, process = msgspec.structs.replace, state.process
+
+    def moved(ts: int | None) -> int | None:
+        return None if ts is None else clock.aligned(ts)
+
+    return replace(
+        state,
+        process=replace(process, start_ts=moved(process.start_ts), end_ts=moved(process.end_ts)),
+        as_of_ts=moved(state.as_of_ts),
+        last_event_ts=moved(state.last_event_ts),
+        open=[replace(span, ts=moved(span.ts)) for span in state.open],
+        counters=[replace(counter, ts=moved(counter.ts)) for counter in state.counters],
     )
 
 

@@ -99,7 +99,7 @@ def subscribe(
     tls_ca: PathName | None = None,
     insecure: bool = False,
 ) -> Subscription:
-    """Follow a capture's directory, `unix:PATH` or `tcp://HOST:PORT`.
+    """Follow a capture's directory, `unix:PATH`, `tcp://HOST:PORT` or `nats://HOST:PORT/RUN`.
 
     The options are those of `hrrstream tail`; `slower_than` is text such as "500ms". In plain
     code this returns once joined, so every later event is seen. Inside an event loop it returns

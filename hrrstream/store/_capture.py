@@ -15,6 +15,7 @@ from hrrstream.model._schema import arrow_stream, events_schema
 from hrrstream.model._structs import Process, Record
 from hrrstream.store._blobs import digests_in, read_blob
 from hrrstream.store._catalog import Catalog
+from hrrstream.store._clocks import Clock
 from hrrstream.store._coalesce import coalesced
 from hrrstream.store._losses import unattributed_losses
 from hrrstream.store._recording import Recording
@@ -23,8 +24,10 @@ from hrrstream.store._recording import Recording
 class Capture:
     """One or more captures, read as one. A running one is seen as it was when opened."""
 
-    def __init__(self, *paths: str | os.PathLike[str], filter: Filter | None = None) -> None:
-        self._catalog = Catalog(paths)
+    def __init__(
+        self, *paths: str | os.PathLike[str], filter: Filter | None = None, raw_times: bool = False
+    ) -> None:
+        self._catalog = Catalog(paths, aligned=not raw_times)
         self._filter = filter
 
     def __repr__(self) -> str:
@@ -40,6 +43,12 @@ class Capture:
     def lost(self) -> int:
         """Events that were emitted and are in none of the files that can be read."""
         return sum(process.lost for process in self.processes) + unattributed_losses(self._catalog)
+
+    @property
+    def clocks(self) -> dict[int, Clock]:
+        """By `process`: how its times were shifted, and how far off they may still be."""
+        groups = self._catalog.by_process.items()
+        return {process: clock for process, group in groups if (clock := group[-1].clock)}
 
     def batches(self, filter: Filter | None = None, *, blobs: bool = False) -> Iterator[Batch]:
         """Process by process, in `seq` order. With `blobs`, each process's come with its first."""

@@ -3,10 +3,13 @@
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from hrrstream.model._errors import CaptureWarning, Error, UsageError
+from hrrstream.store._clocks import Clock, agree_by_host, clocks_in, unaligned, write_clock
 from hrrstream.store._events_file import READABLE, events_files_in
 from hrrstream.store._layout import EVENTS_FILE, MANIFEST, PROCESS_DIRECTORY
 from hrrstream.store._manifest import Manifest, read_index
@@ -26,7 +29,12 @@ _MOST_WARNINGS = 20
 class Catalog:
     """A path is a capture, one host's directory in it, or one process directory."""
 
-    def __init__(self, paths: Iterable[str | os.PathLike[str]], *, quiet: bool = False) -> None:
+    def __init__(
+        self, paths: Iterable[str | os.PathLike[str]], *, quiet: bool = False, aligned: bool = False
+    ) -> None:
+        """Times are as they were recorded, which copying and mending need, unless `aligned`."""
+        self._aligned = aligned
+        self._clocks: dict[str, Clock] = {}
         self.collectors: dict[str, CollectorInfo] = {}
         self.running: set[str] = set()
         """The ids of the collectors that are still at work."""
@@ -43,6 +51,9 @@ class Catalog:
             raise UsageError("name at least one capture")
         for path in self.paths:
             self._add(path)
+        agreed = agree_by_host(self._clocks.values()) if aligned else {}
+        for recording in self._found.values():
+            recording.clock = agreed.get(recording.collector)
         self.by_process = self._choose()
         self._explain_emptiness()
 
@@ -53,6 +64,15 @@ class Catalog:
     def whole_collectors(self) -> list[CollectorInfo]:
         """Without those of which only a process directory was opened."""
         return [info for info in self.collectors.values() if info.id in self.homes]
+
+    def unaligned(self) -> list[str]:
+        """A sentence, if times of different hosts were to be comparable and are not."""
+        hosts = ((each.directories[0].manifest.host, each.clock) for each in self.recordings)
+        return unaligned(hosts) if self._aligned else []
+
+    def copy_clocks(self, output: Path, id_for: Callable[[str], str] = str) -> None:
+        for collector in {each.collector for each in self.recordings} & self._clocks.keys():
+            write_clock(output, replace(self._clocks[collector], collector=id_for(collector)))
 
     @property
     def damaged(self) -> bool:
@@ -96,6 +116,9 @@ class Catalog:
             )
 
     def _add_collectors(self, host: Path, names: list[str]) -> list[str]:
+        for clock in clocks_in(host, names):
+            if clock.end_ts >= self._clocks.get(clock.collector, clock).end_ts:
+                self._clocks[clock.collector] = clock
         found = collectors_in(host, names)
         for info in found:
             self.collectors.setdefault(info.id, info)
@@ -192,7 +215,8 @@ class Catalog:
         start, end = recording.survey.time_range or (-(2**63), 2**63)
         if info := self.collectors.get(recording.collector):
             # The span of the process itself starts long before an `attach` does.
-            start = min(max(start, info.started_ts), end)
+            began = recording.clock.aligned(info.started_ts) if recording.clock else info.started_ts
+            start = min(max(start, began), end)
         return start, end
 
 

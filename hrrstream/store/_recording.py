@@ -12,6 +12,7 @@ from hrrstream.model._errors import Error
 from hrrstream.model._frame import DamagedFrame
 from hrrstream.model._structs import Process
 from hrrstream.store._blobs import digests_in, read_blob
+from hrrstream.store._clocks import Clock, align
 from hrrstream.store._events_file import READABLE, EventsFile, Warn, size_on_disk
 from hrrstream.store._index import Extent
 from hrrstream.store._ranges import Ranges
@@ -42,6 +43,8 @@ class Recording:
     def __init__(self, directory: StoredDirectory, warn: Warn) -> None:
         self.directories = [directory]
         self.collector = directory.manifest.collector
+        self.clock: Clock | None = None
+        """If it is set before anything is read, all times are the reference's."""
         self._warn = warn
 
     @property
@@ -64,6 +67,9 @@ class Recording:
                 stored.add(extent.first_seq, extent.next_seq)
                 first, last = survey.time_range or (extent.start_ts, extent.end_ts)
                 survey.time_range = min(first, extent.start_ts), max(last, extent.end_ts)
+        if self.clock and survey.time_range:
+            first, last = map(self.clock.aligned, survey.time_range)
+            survey.time_range = first, last
         manifests = [directory.manifest for directory in self.directories]
         counts = [c for m in manifests for c in m.sinks.values() if c.suffix in READABLE]
         survey.next_seq = max([survey.next_seq, *(c.next_seq for c in counts)])
@@ -82,7 +88,8 @@ class Recording:
         """Its row, with the counts of what can really be read."""
         manifests = [directory.manifest for directory in self.directories]
         manifest = max(manifests, key=lambda manifest: manifest.final)
-        row = manifest.row() if manifest.final else self.last_state().process
+        ended = Batch.empty(manifest.row(), self.collector, 0)
+        row = (align(ended, self.clock) if manifest.final else self.last_state()).process
         survey = self.survey
         return msgspec.structs.replace(
             row,
@@ -95,16 +102,19 @@ class Recording:
         """A batch without rows that has the last stored process row and open spans."""
         for extent, file in self._extents_newest_first():
             try:
-                return file.load_state(extent)
+                return align(file.load_state(extent), self.clock)
             except (DamagedFrame, OSError):
                 continue
-        return self.directories[0].blank()
+        return align(self.directories[0].blank(), self.clock)
 
     def batches(
         self, *, from_seq: int = 0, start_ts: int | None = None, end_ts: int | None = None
     ) -> Iterator[Batch]:
         """In seq order. Batches outside the window are skipped unread; the rest come whole."""
         windowed = start_ts is not None or end_ts is not None
+        if self.clock:  # A little wider, for the rounding.
+            start_ts = None if start_ts is None else self.clock.raw(start_ts) - 2
+            end_ts = None if end_ts is None else self.clock.raw(end_ts) + 2
         cursor, sequence, ended = from_seq, -1, False
         for extent, file in self._extents():
             if not extent.rows:
@@ -154,7 +164,7 @@ class Recording:
 
     def _load(self, extent: Extent, file: EventsFile) -> Batch | None:
         try:
-            return file.load(extent, self._blank, self._warn)
+            return align(file.load(extent, self._blank, self._warn), self.clock)
         except DamagedFrame as error:
             self._warn(
                 f"{file.data.path} has a damaged batch of {extent.rows:,} rows at byte "

@@ -11,7 +11,8 @@ from collector.support import Keeper, names
 from helpers import wait_until
 
 import hrrstream as hs
-from hrrstream.collector import _backlog, _fanout, _pump, _spool, _threads
+from hrrstream.collector import _backlog, _fanout, _pump, _threads
+from hrrstream.store import _spool
 
 
 class Gated(Keeper):

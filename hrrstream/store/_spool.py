@@ -33,8 +33,12 @@ class Spooled(NamedTuple):
     frame_size: int
     size: int
 
+    def read(self) -> bytes:
+        """The frame, and then the blobs as MessagePack."""
+        return os.pread(self.segment.descriptor, self.size, self.offset)
+
     def load(self) -> Batch:
-        data = os.pread(self.segment.descriptor, self.size, self.offset)
+        data = self.read()
         blobs = msgspec.msgpack.decode(data[self.frame_size :], type=dict[str, bytes])
         batch = Batch.decode(data[: self.frame_size])
         return batch.replace(blobs=blobs) if blobs else batch

@@ -1,0 +1,148 @@
+"""Writes a run on NATS, or one worker's share of it, into a capture."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from hrrstream.live._nats_address import NatsAddress
+from hrrstream.live._nats_link import Json, Link
+from hrrstream.live._nats_messages import Share, shard_of
+from hrrstream.live._nats_reader import RunReader
+from hrrstream.model._batch import Batch
+from hrrstream.model._errors import Error
+from hrrstream.sinks._writer import CaptureWriter
+from hrrstream.store._clocks import Clock, write_clock
+from hrrstream.store._directory import Directory
+from hrrstream.store._layout import VERSION, encode_document, read_document
+from hrrstream.store._output import prepare_output
+
+_CHECKPOINT_SECONDS = 1.0
+_CLOCK_SECONDS = 30.0
+_LOCK = ".collect-lock"
+
+
+class _Checkpoint(msgspec.Struct, kw_only=True):
+    """It may lag: rows that come again after it are found in the files, and skipped."""
+
+    version: int = VERSION
+    stream: str | None = None
+    position: int = 0
+
+
+class Gathering(msgspec.Struct, kw_only=True):
+    address: NatsAddress
+    credentials: Json
+    share: Share
+    output: Path
+    sinks: list[str]
+    append: bool
+    follow: bool
+    patience: float
+    tell: Callable[[str], None]
+
+
+async def collect(job: Gathering) -> bool:
+    """Ends with the run, or at SIGINT or SIGTERM. Returns whether a host fell short."""
+    writer = CaptureWriter(job.output, job.sinks, resuming=True)
+    stop = asyncio.Event()
+    async with Link(job.address, job.credentials) as link:
+        await link.client()  # Before anything is written.
+        prepare_output(job.output, append=job.append, job=f"nats:{job.address.run}")
+        patience = float("inf") if job.follow else job.patience
+        reader = RunReader(link, job.share, job.tell, patience)
+        with _holding(job), writer:
+            keeper = _Keeper(job, reader, writer)
+            await reader.join()
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            keeper.explain_expiry()
+            async with contextlib.aclosing(reader.batches(for_ever=job.follow)) as batches:
+                async for batch in batches:
+                    keeper.take(batch)
+                    if stop.is_set():
+                        break
+                else:
+                    keeper.mark_ends()
+            keeper.save(clocks=True)
+    for sentence in reader.roll.undelivered():
+        job.tell(sentence)
+    return bool(reader.roll.undelivered() or reader.roll.silent_hosts())
+
+
+@contextlib.contextmanager
+def _holding(job: Gathering) -> Iterator[None]:
+    """A byte for each shard, since two writers of one process would spoil its files."""
+    with Directory.open(job.output) as root:
+        try:
+            descriptor = root.create_file(_LOCK)
+        except FileExistsError:
+            descriptor = root.open_file(_LOCK)
+    try:
+        shards = job.share.shards
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, len(shards), shards.start)
+        except (BlockingIOError, PermissionError):
+            raise Error(
+                f"another `collect` is writing this share of {job.output}; "
+                "give each its own --worker K/N, all with the same N"
+            ) from None
+        except OSError as error:
+            job.tell(f"cannot lock {job.output} ({error.strerror}); run each worker only once")
+        yield
+    finally:
+        os.close(descriptor)
+
+
+class _Keeper:
+    def __init__(self, job: Gathering, reader: RunReader, writer: CaptureWriter) -> None:
+        self._job, self._reader, self._writer = job, reader, writer
+        sinks = "-".join(sorted(set(job.sinks)))
+        self._name = f".collect-{job.address.run}-{sinks}-{job.share.bits or 'all'}.json"
+        self._saved = read_document(job.output / self._name, _Checkpoint) or _Checkpoint()
+        reader.cursor.identity, reader.cursor.position = self._saved.stream, self._saved.position
+        self._saved_at = self._clocks_at = time.monotonic()
+        self._clocks: dict[str, Clock] = {}
+
+    def explain_expiry(self) -> None:
+        cursor = self._reader.cursor
+        if cursor.first_kept > cursor.position + 1:
+            self._job.tell(
+                "the broker has already deleted the oldest messages of this run; "
+                "`hrrstream replay` on the hosts sends them again"
+            )
+
+    def take(self, batch: Batch | None) -> None:
+        if batch is not None:
+            self._writer.write(batch)
+        if (now := time.monotonic()) - self._saved_at > _CHECKPOINT_SECONDS:
+            self.save(clocks=now - self._clocks_at > _CLOCK_SECONDS)
+
+    def mark_ends(self) -> None:
+        """Where a host fell short, its report says how many rows there should have been."""
+        roll = self._reader.roll
+        for report in roll.reports.values():
+            for spans, entry in roll.processes(report) if report.undelivered else ():
+                if shard_of(spans) in self._job.share.shards:
+                    identity = spans.process, spans.collector, spans.sequence
+                    self._writer.write(Batch.empty(*identity, first_seq=entry.next_seq))
+
+    def save(self, *, clocks: bool) -> None:
+        for collector, report in self._reader.roll.reports.items():
+            clock, known = report.clock, self._clocks.get(collector)
+            if clock and report.processes and clock != known and (clocks or not known):
+                write_clock(self._job.output, clock)
+                self._clocks[collector] = clock
+        checkpoint = _Checkpoint(stream=self._reader.cursor.identity, position=self._reader.settled)
+        if checkpoint != self._saved:
+            self._writer.flush()
+            with Directory.open(self._job.output) as root:
+                root.replace(self._name, encode_document(checkpoint))
+        self._saved, self._saved_at = checkpoint, time.monotonic()
+        self._clocks_at = self._saved_at if clocks else self._clocks_at

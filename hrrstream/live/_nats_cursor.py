@@ -1,0 +1,146 @@
+"""Reads one stream in order, from any position, through restarts and changes of leader."""
+
+import asyncio
+import contextlib
+import time
+from typing import NamedTuple
+
+import msgspec
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+from hrrstream.live._nats_link import (
+    REQUEST_SECONDS,
+    BrokerError,
+    Kind,
+    Link,
+    broker_ns,
+    stream_identity,
+)
+
+_PULL_MESSAGES = 1024
+_PULL_SECONDS = 0.25
+_PULL = msgspec.json.encode(
+    {"batch": _PULL_MESSAGES, "max_bytes": 16 << 20, "expires": int(_PULL_SECONDS * 1e9)}
+)
+_ABANDONED_SECONDS = 30
+
+
+class Message(NamedTuple):
+    number: int
+    subject: str
+    headers: dict[str, str]
+    payload: bytes
+    stored_ns: int
+    """By the broker's clock."""
+    pending: int
+
+
+class _Consumer(msgspec.Struct):
+    name: str
+    client: Client
+    inbox: Subscription
+    delivered: int = 0
+    awaited: int = 0
+
+
+class Cursor:
+    """The position is the reader's own. The broker's consumer is made anew after any doubt."""
+
+    def __init__(self, link: Link, kind: Kind, *tokens: object, headers_only: bool = False) -> None:
+        self.position = 0
+        """The number of the last message given."""
+        self.identity: str | None = None
+        self.first_kept = self.last_at_start = self.backlog = 0
+        self.opened_at = 0.0
+        self._link, self._kind, self._headers_only = link, kind, headers_only
+        self._subject = link.subject(kind, *tokens)
+        self._consumer: _Consumer | None = None
+        self._broker_ahead_ns = 0
+
+    def broker_now(self) -> int:
+        return time.monotonic_ns() + self._broker_ahead_ns
+
+    async def open(self) -> _Consumer:
+        if self._consumer and self._consumer.client.is_connected:
+            return self._consumer
+        link, stream = self._link, self._link.stream(self._kind)
+        info = await link.stream_info(self._kind)
+        self.first_kept, self.last_at_start = info["state"]["first_seq"], info["state"]["last_seq"]
+        if self.identity not in (None, stream_identity(info)) or self.position > self.last_at_start:
+            self.position = 0  # It was deleted and made again, or the broker lost its end.
+        self.identity = stream_identity(info)
+        config = {
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": self.position + 1,
+            "filter_subject": self._subject,
+            "headers_only": self._headers_only,
+            "ack_policy": "none",
+            "inactive_threshold": _ABANDONED_SECONDS * 10**9,
+            "num_replicas": 1,
+            "mem_storage": True,
+        }
+        made = await link.api(
+            f"CONSUMER.CREATE.{stream}", {"stream_name": stream, "config": config}
+        )
+        self.backlog, self.opened_at = made["num_pending"], time.monotonic()
+        self._broker_ahead_ns = broker_ns(made["created"]) - time.monotonic_ns()
+        client = await link.client()
+        inbox = await client.subscribe(client.new_inbox())
+        self._consumer = _Consumer(f"{stream}.{made['name']}", client, inbox)
+        return self._consumer
+
+    async def close(self) -> None:
+        """The next read goes on from `position`."""
+        consumer, self._consumer = self._consumer, None
+        if consumer:
+            with contextlib.suppress(nats.errors.Error, OSError):
+                await consumer.inbox.unsubscribe()
+                await consumer.client.publish(f"$JS.API.CONSUMER.DELETE.{consumer.name}")
+                await asyncio.sleep(0)
+
+    async def read(self) -> Message | None:
+        """None if nothing has come for a moment."""
+        consumer = await self.open()
+        try:
+            return await self._read(consumer)
+        except (nats.errors.Error, OSError, BrokerError):
+            await self.close()
+            raise BrokerError(f"{self._link.address} stopped sending") from None
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            # That is how the client ends a wait when it loses the connection.
+            raise BrokerError(f"{self._link.address} closed the connection") from None
+
+    async def _read(self, consumer: _Consumer) -> Message | None:
+        while True:
+            if not consumer.awaited:
+                consumer.awaited = _PULL_MESSAGES
+                subject = f"$JS.API.CONSUMER.MSG.NEXT.{consumer.name}"
+                await consumer.client.publish(subject, _PULL, consumer.inbox.subject)
+            message = await consumer.inbox.next_msg(_PULL_SECONDS + REQUEST_SECONDS)
+            if message.reply:
+                return self._accept(consumer, message)
+            idle, consumer.awaited = consumer.awaited == _PULL_MESSAGES, 0
+            status = message.headers or {}
+            if status.get("Status") == "408":
+                if idle:
+                    return None
+            elif "MaxBytes" not in status.get("Description", ""):
+                raise BrokerError
+
+    def _accept(self, consumer: _Consumer, message: Msg) -> Message:
+        # $JS.ACK.<stream>.<consumer>.<tries>.<number>.<delivery>.<time>.<pending>; with a domain
+        # and an account in front, a token may follow too.
+        tokens = message.reply.split(".")
+        numbers = tokens[5:9] if len(tokens) == 9 else tokens[7:11]
+        number, delivery, stored_ns, pending = map(int, numbers)
+        if delivery != consumer.delivered + 1:
+            raise BrokerError
+        consumer.delivered, consumer.awaited = delivery, consumer.awaited - 1
+        self.position = number
+        headers = message.headers or {}
+        return Message(number, message.subject, headers, message.data, stored_ns, pending)

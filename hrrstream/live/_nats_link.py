@@ -1,0 +1,221 @@
+"""A connection to the broker that is made again when needed, and a run's JetStream streams."""
+
+import asyncio
+import contextlib
+import os
+import random
+import re
+import ssl
+from datetime import datetime
+from typing import Any, Literal, Self
+
+import msgspec
+import nats.errors
+from nats.aio.client import Client
+
+from hrrstream.live._nats_address import NatsAddress
+from hrrstream.model._errors import Error
+from hrrstream.model._text import printable
+
+Kind = Literal["data", "state", "clock"]
+Json = dict[str, Any]
+
+REQUEST_SECONDS = 5.0
+RETRY_SECONDS = 0.25
+_DEFAULT_RETENTION_SECONDS = 7 * 86400
+_PROBE_SECONDS = 60
+_MOST_MESSAGE_BYTES = 1 << 20
+_ROOM_FOR_HEADERS = 400
+_NO_STREAM, _NO_MESSAGE, _NAME_IN_USE = 10059, 10037, 10058
+
+
+class BrokerError(Error):
+    """Trouble that may pass."""
+
+
+class Refusal(BrokerError):
+    """Trouble that lasts until someone changes a setting."""
+
+
+class Missing(BrokerError):
+    """There is no such stream or message."""
+
+
+class _Taken(BrokerError):
+    """Another collector has just made the stream."""
+
+
+def broker_ns(text: str) -> int:
+    """One of the broker's times, which have more digits than `datetime` keeps."""
+    fraction = re.search(r"\.(\d{1,9})", text)
+    seconds = int(datetime.fromisoformat(text).replace(microsecond=0).timestamp())
+    return seconds * 10**9 + (int(fraction[1].ljust(9, "0")) if fraction else 0)
+
+
+class Link:
+    """The client's own reconnecting is off: it would hide which messages have to go again."""
+
+    def __init__(self, address: NatsAddress, credentials: Json) -> None:
+        self.address = address
+        self._credentials = credentials
+        self._client: Client | None = None
+        self._connecting = asyncio.Lock()
+        self._servers = dict.fromkeys(address.servers, "")
+        """For those that the cluster told of, the name to expect in their certificate."""
+        self._complaint: Exception | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.drop()
+
+    def stream(self, kind: Kind) -> str:
+        return f"hrrstream-{kind}-{self.address.run}"
+
+    def subject(self, kind: Kind, *tokens: object) -> str:
+        return ".".join(map(str, ("hrrstream", self.address.run, kind, *tokens)))
+
+    async def payload_limit(self) -> int:
+        return min((await self.client()).max_payload, _MOST_MESSAGE_BYTES) - _ROOM_FOR_HEADERS
+
+    async def client(self) -> Client:
+        async with self._connecting:
+            if self._client is None or not self._client.is_connected:
+                await self.drop()
+                self._client = await self._connect_to_any()
+            return self._client
+
+    async def drop(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            self._note_servers(client)
+            await _close(client)
+
+    async def _connect_to_any(self) -> Client:
+        failures = []
+        for server in random.sample(list(self._servers), len(self._servers)):
+            client, self._complaint = Client(), None
+            try:
+                await client.connect(
+                    f"nats://{server}",
+                    name="hrrstream",
+                    allow_reconnect=False,
+                    max_reconnect_attempts=1,
+                    reconnect_time_wait=0,
+                    error_cb=self._note_complaint,
+                    tls_hostname=self._servers[server] or None,
+                    **self._credentials,
+                )
+                self._note_servers(client)
+                return client
+            except Exception as error:
+                failures.append(self._explain(self._complaint or error))
+                await _close(client)
+            except asyncio.CancelledError:
+                await _close(client)
+                raise
+        raise max(failures, key=lambda failure: isinstance(failure, Refusal))
+
+    def _note_servers(self, client: Client) -> None:
+        first = self.address.servers[0].rpartition(":")[0].strip("[]")
+        for url in client.discovered_servers:
+            self._servers.setdefault(url.netloc, first)
+
+    async def _note_complaint(self, error: Exception) -> None:
+        self._complaint = error
+
+    def _explain(self, error: Exception) -> BrokerError:
+        """In our own words, since a library's could quote a credential."""
+        where, text = self.address, str(error).lower()
+        if "authoriz" in text or "authenticat" in text:
+            return Refusal(
+                f"{where} refused the credentials; check NATS_USER and NATS_PASSWORD, "
+                "NATS_TOKEN, NATS_NKEY or NATS_CREDS"
+            )
+        if "permissions violation" in text:
+            return Refusal(f"{where} does not let this user at hrrstream.> and $JS.API.>; allow it")
+        if isinstance(error, ssl.SSLError | nats.errors.SecureConnWantedError):
+            reason = getattr(error, "verify_message", None) or getattr(error, "reason", None)
+            return Refusal(
+                f"TLS with {where} failed ({reason or 'the server does not offer it'}); "
+                "check NATS_CA, NATS_CERT and NATS_KEY"
+            )
+        if isinstance(error, nats.errors.NoRespondersError):
+            return BrokerError(f"JetStream does not answer at {where}; is it on (nats-server -js)?")
+        if isinstance(error, TimeoutError):
+            return BrokerError(f"{where} does not answer")
+        if isinstance(error, OSError) and error.errno:
+            reason = os.strerror(error.errno) if error.errno > 0 else error.strerror
+            return BrokerError(f"cannot reach {where}: {reason}")
+        return BrokerError(f"the connection to {where} failed ({type(error).__name__})")
+
+    async def request(
+        self,
+        subject: str,
+        payload: bytes = b"",
+        headers: dict[str, str] | None = None,
+        timeout: float = REQUEST_SECONDS,
+    ) -> Json:
+        """JetStream's answer to a message for a stream, or for its API."""
+        client, self._complaint = await self.client(), None
+        try:
+            reply = await client.request(subject, payload, timeout, headers=headers)
+            answer = msgspec.json.decode(reply.data, type=Json)
+        except (nats.errors.Error, OSError, msgspec.DecodeError) as error:
+            raise self._explain(self._complaint or error) from None
+        if not (problem := answer.get("error")):
+            return answer
+        kind = {_NO_STREAM: Missing, _NO_MESSAGE: Missing, _NAME_IN_USE: _Taken}
+        text = f"{self.address} answered: {printable(str(problem.get('description')))}"
+        raise kind.get(problem.get("err_code"), BrokerError)(text)
+
+    async def api(
+        self, call: str, body: Json | None = None, timeout: float = REQUEST_SECONDS
+    ) -> Json:
+        payload = msgspec.json.encode(body) if body else b""
+        return await self.request(f"$JS.API.{call}", payload, timeout=timeout)
+
+    async def stream_info(self, kind: Kind, timeout: float = REQUEST_SECONDS) -> Json:
+        return await self.api(f"STREAM.INFO.{self.stream(kind)}", timeout=timeout)
+
+    async def ensure_stream(self, kind: Kind, timeout: float = REQUEST_SECONDS) -> Json:
+        """Its description. A stream that exists is left as it is."""
+        with contextlib.suppress(Missing):
+            return await self.stream_info(kind, timeout)
+        with contextlib.suppress(_Taken):
+            # The description tells this stream from an earlier one of the same name.
+            config = self.stream_config(kind) | {"description": os.urandom(8).hex()}
+            return await self.api(f"STREAM.CREATE.{self.stream(kind)}", config, timeout)
+        return await self.stream_info(kind, timeout)
+
+    def stream_config(self, kind: Kind) -> Json:
+        address = self.address
+        age = address.retention or _DEFAULT_RETENTION_SECONDS
+        config: Json = {
+            "name": self.stream(kind),
+            "subjects": [self.subject(kind, ">")],
+            "storage": "file",
+            "max_age": int(age * 1e9),
+            "num_replicas": address.replicas or 1,
+        }
+        if kind == "data":
+            window = int(min(address.duplicates or 120, age) * 1e9)
+            return config | {"max_bytes": address.max_size or -1, "duplicate_window": window}
+        if kind == "state":
+            return config | {"max_msgs_per_subject": 1}
+        # One replica, so that every host measures against the clock of the same server.
+        return config | {"max_age": _PROBE_SECONDS * 10**9, "num_replicas": 1}
+
+
+def stream_identity(info: Json) -> str:
+    return str(info["config"].get("description") or info["created"])
+
+
+async def _close(client: Client) -> None:
+    """At once: across a partition, closing in order would wait for the unsent bytes."""
+    with contextlib.suppress(AttributeError):  # It never had a socket.
+        client._transport._io_writer.transport.abort()  # type: ignore[union-attr]
+    with contextlib.suppress(Exception):
+        async with asyncio.timeout(1):
+            await client.close()

@@ -1,0 +1,74 @@
+"""Gives a viewer each row once and in order, however often and late the broker got it."""
+
+from collections.abc import Iterator
+
+from hrrstream.live._feed import Gap
+from hrrstream.live._protocol import Stream
+from hrrstream.model._batch import Batch
+from hrrstream.store._ranges import Ranges
+
+_MOST_HELD_BYTES = 128 << 20
+_NOT_THERE = "they have not reached the broker, or it has deleted them"
+
+
+class Order:
+    def __init__(self, *, from_start: bool) -> None:
+        self._from_start = from_start
+        self._seen: dict[Stream, Ranges] = {}
+        self._past: dict[Stream, int] = {}
+        self._held: dict[Stream, list[Batch]] = {}
+        self._held_bytes = 0
+
+    def skip(self, stream: Stream, next_seq: int) -> None:
+        """Rows before this one were written before the viewer came."""
+        self._past[stream] = next_seq
+
+    def add(self, batch: Batch) -> Iterator[Batch | Gap]:
+        stream = batch.collector, batch.process.process
+        if stream not in self._seen:
+            self._seen[stream] = Ranges()
+            if not self._from_start:
+                self._seen[stream].add(0, max(self._past.pop(stream, 0), batch.first_seq))
+        seen = self._seen[stream]
+        if batch.first_seq > seen.stop:
+            self._held.setdefault(stream, []).append(batch)
+            self._held_bytes += batch.nbytes
+            if self._held_bytes > _MOST_HELD_BYTES:
+                yield from self.release()
+            return
+        yield from _unseen(seen, batch)
+        if stream in self._held:
+            yield from self._release(stream, past_gaps=False)
+
+    def release(self) -> Iterator[Batch | Gap]:
+        """Stops waiting for the rows that are missing. If they come later, they are given then."""
+        for stream in list(self._held):
+            yield from self._release(stream, past_gaps=True)
+
+    def _release(self, stream: Stream, *, past_gaps: bool) -> Iterator[Batch | Gap]:
+        seen, held = self._seen[stream], self._held[stream]
+        held.sort(key=lambda batch: -batch.first_seq)
+        while held and (past_gaps or held[-1].first_seq <= seen.stop):
+            batch = held.pop()
+            self._held_bytes -= batch.nbytes
+            if batch.first_seq > seen.stop and (len(batch) or batch.final):
+                yield Gap(batch.first_seq - seen.stop, True, _NOT_THERE)
+            yield from _unseen(seen, batch)
+        if not held:
+            del self._held[stream]
+
+
+def _unseen(seen: Ranges, batch: Batch) -> Iterator[Batch]:
+    if batch.first_seq >= seen.stop:
+        yield batch
+    else:
+        yield from parts_outside(seen, batch)
+    seen.add(batch.first_seq, batch.next_seq)
+
+
+def parts_outside(ranges: Ranges, batch: Batch) -> Iterator[Batch]:
+    """The rows of `batch` whose seq is in none of the ranges."""
+    for start, stop in ranges.gaps(batch.first_seq, batch.next_seq):
+        part = batch.from_seq(start)
+        if count := len(part) - len(part.from_seq(stop)):
+            yield part.slice(0, count).replace(final=batch.final and stop == batch.next_seq)

@@ -1,0 +1,123 @@
+"""A run on NATS, for `tail`, `top`, `status` and `subscribe`."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable
+
+from hrrstream.live._feed import Feed, Gap
+from hrrstream.live._nats_address import NatsAddress
+from hrrstream.live._nats_link import Json, Link, Missing
+from hrrstream.live._nats_messages import Report, Share
+from hrrstream.live._nats_order import Order
+from hrrstream.live._nats_reader import RunReader, first_answer
+from hrrstream.live._nats_roll import Roll, name_silent
+from hrrstream.live._states import ProcessState, Snapshot, make_state, shifted
+from hrrstream.model._batch import Batch
+from hrrstream.model._errors import Error
+from hrrstream.model._filter import Filter
+from hrrstream.store._clocks import Clock, agree_by_host, unaligned
+
+_PATIENCE_SECONDS = 60.0
+
+
+class NatsSource:
+    def __init__(self, address: NatsAddress, credentials: Json) -> None:
+        self._address, self._credentials = address, credentials
+
+    def snapshot(self) -> Snapshot:
+        return asyncio.run(self._snapshot())
+
+    def follow(self, feed: Feed, filter: Filter, from_start: bool) -> None:
+        asyncio.run(self._follow(feed, filter, from_start))
+
+    async def _snapshot(self) -> Snapshot:
+        async with Link(self._address, self._credentials) as link:
+            roll = Roll(link)
+            try:
+                await first_answer(link, roll.catch_up)
+            except Missing:
+                raise Error(f"there is no run {self._address}; check its name") from None
+            await roll.cursor.close()
+        clocks = {} if self._address.raw_times else agree_by_host(roll.clocks().values())
+        notices = [*name_silent(roll.silent_hosts()), *roll.undelivered()]
+        states: dict[int, ProcessState] = {}
+        # Where two collectors report one process, the one at work knows better.
+        for report in sorted(roll.reports.values(), key=lambda x: (not x.ended, x.ts)):
+            for state in _states(roll, report):
+                states[state.process.process] = shifted(state, clocks.get(report.collector))
+        return Snapshot(list(states.values()), notices + self._unaligned(roll))
+
+    def _unaligned(self, roll: Roll) -> list[str]:
+        hosts = ((x.host, x.clock) for x in roll.reports.values() if x.processes)
+        return [] if self._address.raw_times else unaligned(hosts)
+
+    async def _follow(self, feed: Feed, filter: Filter, from_start: bool) -> None:
+        async with Link(self._address, self._credentials) as link:
+            reader = RunReader(link, Share(), feed.tell, _PATIENCE_SECONDS)
+            begun = await reader.join()
+            order = Order(from_start=from_start or not begun)
+            if begun and not from_start:
+                if reader.roll.is_over(_PATIENCE_SECONDS):
+                    return
+                await _skip_the_past(reader, order)
+            feed.mark_ready()
+            for notice in self._unaligned(reader.roll):
+                feed.tell(notice)
+            delivery = _Delivery(feed, filter, wait=from_start)
+            async with contextlib.aclosing(reader.batches()) as batches:
+                async for batch in batches:
+                    feed.sleep(0)
+                    if batch is not None and filter.admits(batch.process):
+                        if not self._address.raw_times:
+                            await reader.introduce(batch.collector)
+                            report = reader.roll.reports.get(batch.collector)
+                            delivery.note_clock(report.clock if report else None)
+                        delivery.give(order.add(batch))
+                    if reader.caught_up:
+                        delivery.give(order.release())
+            for notice in (*reader.roll.undelivered(), *self._unaligned(reader.roll)):
+                feed.tell(notice)
+
+
+class _Delivery:
+    def __init__(self, feed: Feed, filter: Filter, *, wait: bool) -> None:
+        self._feed, self._filter, self._wait = feed, filter, wait
+        self._lost: dict[int, int] = {}
+
+    def note_clock(self, clock: Clock | None) -> None:
+        if clock:
+            self._feed.clocks[clock.collector] = clock
+
+    def give(self, items: Iterable[Batch | Gap]) -> None:
+        for item in items:
+            if isinstance(item, Gap):
+                self._feed.tell(Gap(item.count, not self._filter, item.cause))
+                continue
+            chosen, process = item.filter(self._filter), item.process
+            if len(chosen) or process.lost > self._lost.get(process.process, 0):
+                self._lost[process.process] = process.lost
+                self._feed.put(chosen, wait=self._wait)
+
+
+async def _skip_the_past(reader: RunReader, order: Order) -> None:
+    for report in reader.roll.reports.values():
+        for spans, entry in reader.roll.processes(report):
+            order.skip((report.collector, spans.process.process), entry.next_seq)
+    await reader.cursor.close()
+    reader.cursor.position = reader.cursor.last_at_start
+
+
+def _states(roll: Roll, report: Report) -> Iterable[ProcessState]:
+    heard = not (report.ended or roll.is_silent(report))
+    for spans, entry in roll.processes(report):
+        liveness, as_of_ts = entry.state, report.ts
+        if liveness == "dead":
+            as_of_ts = spans.process.end_ts or entry.last_event_ts or as_of_ts
+        elif heard:
+            as_of_ts += roll.age_ns(report)
+        else:
+            liveness = "unknown"
+        facts = entry.last_event_ts, entry.rss_bytes, entry.counters
+        state = make_state(spans, liveness, as_of_ts, *facts)
+        state.stored = liveness == "unknown"
+        yield state

@@ -1,0 +1,39 @@
+"""The network sink: batches go to NATS JetStream, and wait in a spool while they cannot."""
+
+from typing import TYPE_CHECKING
+
+from hrrstream.live._nats_address import credentials, parse_nats_address
+from hrrstream.model._batch import Batch
+from hrrstream.sinks._context import SinkContext
+
+if TYPE_CHECKING:
+    from hrrstream.sinks._nats_sender import Sender
+
+
+class NatsSink:
+    name = "nats"
+    loop = "asyncio"
+
+    def __init__(self, url: str) -> None:
+        """Refuses a bad address or file now. A broker that is away never keeps a job waiting."""
+        self._address = parse_nats_address(url)
+        self._credentials = credentials(self._address)
+        self._sender: Sender | None = None
+
+    @property
+    def pending(self) -> int:
+        """Rows that it has taken and the broker has not."""
+        return self._sender.outbox.rows if self._sender else 0
+
+    async def open(self, context: SinkContext) -> None:
+        from hrrstream.sinks._nats_sender import Sender  # Only now is the client known to be there.
+
+        self._sender = Sender(self._address, self._credentials, context)
+
+    async def write(self, batch: Batch) -> None:
+        assert self._sender
+        await self._sender.send(batch)
+
+    async def close(self) -> None:
+        assert self._sender
+        await self._sender.finish()

@@ -1,0 +1,178 @@
+"""A collector's heartbeat: its clock, what it has sent, and where each of its processes is."""
+
+import asyncio
+import contextlib
+import time
+
+import msgspec
+
+from hrrstream.live._liveness import inspect
+from hrrstream.live._nats_link import RETRY_SECONDS, BrokerError, Link
+from hrrstream.live._nats_messages import VERSION, VERSION_HEADER, ProcessReport, Report, token
+from hrrstream.live._protocol import Liveness
+from hrrstream.live._states import Progress
+from hrrstream.model._batch import Batch
+from hrrstream.model._errors import Error
+from hrrstream.model._text import valid_text
+from hrrstream.sinks._context import SinkContext
+from hrrstream.sinks._nats_clock import ClockMeter
+from hrrstream.store._clocks import Clock, read_clock, write_clock
+
+_MOST_FINISHED = 64
+_ROOM_FOR_REPORT = 1500
+_EAGER_MEASUREMENTS = 20
+_BEATS_A_MEASUREMENT = 10
+
+
+class _Process:
+    def __init__(self, batch: Batch) -> None:
+        self.progress = Progress(batch)
+        self.next_seq = 0
+        self.frame: bytes | None = None
+
+    def report(self, limit: int, *, ours: bool) -> bytes:
+        progress = self.progress
+        state: Liveness = "unknown"
+        rss_bytes = None
+        if progress.final:
+            process = progress.process
+            if process.end_ts is not None or process.exit_code is not None or process.signal:
+                state = "dead"
+        elif ours:
+            state, rss_bytes = inspect(progress.process)
+            # One that we cannot see may be in another pid namespace; its end will be told.
+            state = "stopped" if state == "stopped" else "alive"
+        spans, counters = progress.open, list(progress.counters.values())
+        self.frame = frame = self.frame or spans.encode()
+        facts = self.next_seq, state, progress.last_event_ts, rss_bytes or progress.rss_bytes
+        while True:
+            packed = msgspec.msgpack.encode(ProcessReport(frame, *facts, counters))
+            if len(packed) <= limit or not (counters or len(spans)):
+                return packed
+            if not counters:
+                spans = spans.slice(0, len(spans) // 2)
+                self.frame = frame = spans.encode()
+            counters = []
+
+
+class Origin:
+    """A collector whose rows this sink sends: its own, or in a replay an earlier one."""
+
+    def __init__(self, collector: str, host: str, clock: Clock | None) -> None:
+        self.report = Report(
+            collector=collector, host=valid_text(host), ts=0, heartbeat=0, ended=True, clock=clock
+        )
+        self.changed = True
+        self.processes: dict[int, _Process] = {}
+        self._finished: list[int] = []
+
+    def note(self, batch: Batch) -> None:
+        key = batch.process.process
+        if key not in self.processes:
+            self.processes[key] = _Process(batch)
+        process = self.processes[key]
+        process.progress.update(batch)
+        process.next_seq, process.frame, self.changed = batch.next_seq, None, True
+        self.report.ts = max(self.report.ts, process.progress.last_row_ts or 0)
+        if batch.final and batch.process.rank is None:
+            self._finished.append(key)
+            if len(self._finished) > _MOST_FINISHED:
+                self.processes.pop(self._finished.pop(0), None)
+
+
+class Reporter:
+    """It has a connection of its own, so that round trips and heartbeats wait behind no data."""
+
+    def __init__(self, link: Link, context: SinkContext) -> None:
+        self.announced = asyncio.Event()
+        """Set while the broker has heard of every origin."""
+        self.own = Origin(context.collector, context.host, None)
+        self._origins = {context.collector: self.own}
+        self._link, self._context = link, context
+        self._meter = ClockMeter(context.collector, self.own.report.host, time.time_ns())
+        self._bell = asyncio.Event()
+        self._beats = 0
+        self._ending = False
+
+    def origin_of(self, batch: Batch) -> Origin:
+        if batch.collector not in self._origins:
+            host = batch.process.host
+            clock = read_clock(self._context.output, host, batch.collector)
+            self._origins[batch.collector] = Origin(batch.collector, host, clock)
+            self.announced.clear()
+            self._bell.set()
+        return self._origins[batch.collector]
+
+    def end(self) -> None:
+        """`run` returns once the broker has the last report."""
+        self._ending = True
+        self._bell.set()
+
+    async def run(self) -> None:
+        has_stream = False
+        while (task := asyncio.current_task()) and not task.cancelling():
+            self._bell.clear()
+            ending, pause = self._ending, self._link.address.heartbeat
+            try:
+                if not has_stream:
+                    await self._link.ensure_stream("state")
+                    await self._link.ensure_stream("data")  # Readers need it, rows or no rows.
+                    has_stream = True
+                await self._beat(ending)
+                if ending:
+                    return
+            except BrokerError:
+                has_stream, pause = False, min(pause, 2 * RETRY_SECONDS)
+                await self._link.drop()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._bell.wait()
+
+    async def _beat(self, ending: bool) -> None:
+        eager = len(self._meter.samples) < _EAGER_MEASUREMENTS and self._beats < 100
+        if measuring := ending or eager or self._beats % _BEATS_A_MEASUREMENT == 0:
+            with contextlib.suppress(BrokerError):  # The reference may be the server that is down.
+                await self._meter.measure(self._link)
+        self._beats += 1
+        report, heartbeat = self.own.report, self._link.address.heartbeat
+        report.ts, report.heartbeat, report.ended = time.time_ns(), heartbeat, ending
+        if measuring:
+            beats = 0 if ending else 1 if eager else _BEATS_A_MEASUREMENT
+            self.store_clock(report.ts + int(beats * heartbeat * 1e9))
+        others = [x for x in self._origins.values() if x is not self.own and (x.changed or ending)]
+        known = len(self._origins)
+        # Readers end when all that they know of have, so ours is the first to come and last to go.
+        for origin in [*others, self.own] if ending else [self.own, *others]:
+            await self._publish(origin)
+        if known == len(self._origins):
+            self.announced.set()
+
+    def store_clock(self, end_ts: int) -> None:
+        self.own.report.clock = clock = self._meter.clock(end_ts)
+        if clock and (self.own.processes or len(self._origins) == 1):
+            with contextlib.suppress(OSError, Error):  # The file sinks tell of a bad disk.
+                write_clock(self._context.output, clock)
+
+    async def _publish(self, origin: Origin) -> None:
+        limit = await self._link.payload_limit() - _ROOM_FOR_REPORT
+        pages: list[list[msgspec.Raw]] = [[]]
+        size = 0
+        origin.changed = False
+        for process in origin.processes.values():
+            if len(packed := process.report(limit, ours=origin is self.own)) > limit:
+                continue
+            if size + len(packed) > limit:
+                pages.append([])
+                size = 0
+            pages[-1].append(msgspec.Raw(packed))
+            size += len(packed)
+        whole = msgspec.structs.replace(origin.report, pages=len(pages))
+        try:
+            for page, processes in enumerate(pages):
+                report = msgspec.structs.replace(whole, page=page, processes=processes)
+                subject = self._link.subject("state", token(report.collector), page)
+                headers = {VERSION_HEADER: str(VERSION)}
+                await self._link.request(subject, msgspec.msgpack.encode(report), headers)
+        except BrokerError:
+            origin.changed = True
+            raise

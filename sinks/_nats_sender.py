@@ -1,0 +1,114 @@
+"""The NATS sink at work: its two connections, and how it ends."""
+
+import asyncio
+import contextlib
+import time
+
+from hrrstream.live._nats_address import NatsAddress
+from hrrstream.live._nats_cursor import Cursor
+from hrrstream.live._nats_link import BrokerError, Json, Link
+from hrrstream.live._nats_messages import ROWS_HEADER, process_tokens
+from hrrstream.live._nats_order import parts_outside
+from hrrstream.live._protocol import Stream
+from hrrstream.model._batch import Batch
+from hrrstream.sinks._context import SinkContext
+from hrrstream.sinks._nats_outbox import MEMORY_BYTES, Outbox
+from hrrstream.sinks._nats_reports import Reporter
+from hrrstream.store._ranges import Ranges
+
+_LAST_WORD_SECONDS = 1.0
+_SETTINGS = {"retention": "max_age", "max_size": "max_bytes", "replicas": "num_replicas"}
+
+
+class Sender:
+    def __init__(self, address: NatsAddress, credentials: Json, context: SinkContext) -> None:
+        self._address, self._context = address, context
+        self._links = data, control = Link(address, credentials), Link(address, credentials)
+        self.outbox = Outbox(data, context)
+        self._reporter = Reporter(control, context)
+        self._delivered: dict[Stream, tuple[Ranges, bool]] = {}
+        self._can_ask = True
+        self._reporting = asyncio.create_task(self._reporter.run())
+        self._sending = asyncio.create_task(
+            self.outbox.run(self._reporter.announced, self._check_settings)
+        )
+
+    async def send(self, batch: Batch) -> None:
+        if self._sending.done():
+            self._sending.result()
+        origin = self._reporter.origin_of(batch)
+        origin.note(batch)
+        if origin is self._reporter.own:
+            self.outbox.add(batch, origin)
+            return
+        # A replay has no job to protect, so it goes at the broker's pace.
+        for part in await self._not_delivered(batch):
+            await self.outbox.wait_for(min(MEMORY_BYTES, self._address.spool) // 4)
+            self.outbox.add(part, origin)
+
+    async def _not_delivered(self, batch: Batch) -> list[Batch]:
+        stream = batch.collector, batch.process.process
+        if stream not in self._delivered:
+            self._delivered[stream] = await self._ask_what_arrived(batch)
+        rows, ended = self._delivered.pop(stream) if batch.final else self._delivered[stream]
+        if batch.first_seq >= rows.stop and (len(batch) or batch.blobs or not ended):
+            return [batch]
+        parts = list(parts_outside(rows, batch))
+        if batch.blobs and not parts:
+            parts.append(batch.slice(0, 0).replace(final=False))
+        if batch.final and not ended and not (parts and parts[-1].final):
+            parts.append(batch.slice(len(batch)).replace(blobs=None))
+        return parts
+
+    async def _ask_what_arrived(self, batch: Batch) -> tuple[Ranges, bool]:
+        """Only saves sending: what cannot be found out goes again, and readers take it once."""
+        rows, ended = Ranges(), False
+        if not self._can_ask:
+            return rows, ended
+        cursor = Cursor(self._links[0], "data", *process_tokens(batch), headers_only=True)
+        try:
+            await cursor.open()
+            while cursor.backlog and (message := await cursor.read()):
+                with contextlib.suppress(KeyError, ValueError):
+                    first, following, final = map(int, message.headers[ROWS_HEADER].split())
+                    rows.add(first, following)
+                    ended |= bool(final)
+                if not message.pending:
+                    break
+        except BrokerError:
+            self._can_ask = False
+        await cursor.close()
+        return rows, ended
+
+    def _check_settings(self, info: Json) -> None:
+        wanted = self._links[0].stream_config("data")
+        for option, key in _SETTINGS.items():
+            if getattr(self._address, option) and info["config"].get(key) != wanted[key]:
+                self._context.warn(
+                    f"the run {self._address} began with another {option}, and keeps it"
+                )
+
+    async def finish(self) -> None:
+        began = time.monotonic()
+        try:
+            await self.outbox.wait_for(0, since=began)
+            self._sending.cancel()
+            await asyncio.wait([self._sending], timeout=_LAST_WORD_SECONDS)
+            gave_up = self.outbox.bytes > 0
+            self.outbox.abandon()
+            self._reporter.end()
+            patience = _LAST_WORD_SECONDS if gave_up else self._address.timeout
+            await asyncio.wait([self._reporting], timeout=patience)
+            if self._reporting.done():
+                self._reporting.result()
+            else:
+                self._reporter.store_clock(time.time_ns())
+                if not gave_up:
+                    self._context.warn(
+                        f"{self._address} was not told of the end, so this host will seem silent"
+                    )
+        finally:
+            self._sending.cancel()
+            self._reporting.cancel()
+            for link in self._links:
+                await link.drop()

@@ -1,0 +1,200 @@
+"""NATS servers, and hosts in namespaces, that the tests start for themselves."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import time
+
+from collector.support import unshare
+from helpers import HRRSTREAM, cli, need_module, need_program, python_program, wait_until
+
+import hrrstream as hs
+
+# Emits until the file `stop` appears beside it.
+STEADY = """
+    import os, time
+    import hrrstream as hs
+
+    stop, step = os.path.join(os.path.dirname(__file__), "stop"), 0
+    while not os.path.exists(stop):
+        with hs.span("step", step=(step := step + 1)):
+            for i in range(50):
+                hs.mark("tick", i=i)
+            hs.flush()
+            time.sleep(0.02)
+"""
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Broker:
+    def __init__(self, directory, config="", *, prefix=(), host="127.0.0.1"):
+        need_module("nats")
+        directory.mkdir()
+        self.directory, self.host, self.port, self._prefix = directory, host, -1, prefix
+        (directory / "conf").write_text(f'jetstream {{store_dir: "{directory}"}}\n{config}')
+        self.process = None
+
+    def start(self):
+        log = self.directory / "log"
+        options = ["-c", self.directory / "conf", "-a", self.host, "-p", str(self.port)]
+        with log.open("w") as errors:
+            command = [*self._prefix, need_program("nats-server"), *options]
+            self.process = subprocess.Popen(command, stderr=errors)
+        wait_until(lambda: "Server is ready" in log.read_text() or self.process.poll())
+        assert self.process.poll() is None, log.read_text()
+        self.port = int(re.search(r"client connections on \S+:(\d+)", log.read_text())[1])
+        return self
+
+    def stop(self, how=signal.SIGKILL):
+        self.process.send_signal(how)
+        self.process.wait()
+
+    def url(self, run="run", **options):
+        query = "&".join(f"{name}={value}" for name, value in options.items())
+        return f"nats://{self.host}:{self.port}/{run}" + (f"?{query}" if query else "")
+
+    def request(self, subject, payload=b"", headers=None):
+        """None if JetStream gives no answer."""
+
+        async def ask():
+            nats = need_module("nats")
+            async with await nats.connect(f"nats://{self.host}:{self.port}") as client:
+                with contextlib.suppress(nats.errors.Error):
+                    reply = await client.request(subject, payload, 2, headers=headers)
+                    return json.loads(reply.data)
+
+        return asyncio.run(ask())
+
+    def stream(self, run="run"):
+        return self.request(f"$JS.API.STREAM.INFO.hrrstream-data-{run}") or {}
+
+    def messages(self, run="run"):
+        time.sleep(0.05)  # Callers poll, and each call is a connection.
+        return self.stream(run).get("state", {}).get("messages", 0)
+
+
+class Lab(contextlib.ExitStack):
+    """Ends all that it started."""
+
+    def __init__(self, directory):
+        super().__init__()
+        self.directory = directory
+
+    def broker(self, config="", name="broker", **options):
+        broker = Broker(self.directory / name, config, **options)
+        self.callback(lambda: broker.process and broker.stop())
+        return broker.start()
+
+    def start(self, name, *command, **variables):
+        """Its output is `lab.said(name)`."""
+        with (self.directory / f"{name}.log").open("w") as log:
+            process = subprocess.Popen(
+                list(map(str, command)),
+                stdout=log,
+                stderr=log,
+                env=os.environ | variables,
+                start_new_session=True,
+            )
+        self.callback(self.kill, process)
+        return process
+
+    def kill(self, process):
+        if process.returncode is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    def said(self, name):
+        return (self.directory / f"{name}.log").read_text()
+
+    def verb(self, name, *words, prefix=(), **variables):
+        return self.start(name, *prefix, *HRRSTREAM, *words, **variables)
+
+    def capture(self, name, url, source=STEADY, *options, prefix=(), job_prefix=(), **variables):
+        """Writes the archive `name` too. Its buffers go when the test's directory does."""
+        program = python_program(self.directory, source, f"{name}.py")
+        output = ["-o", self.directory / name, "--buffer-dir", self.directory]
+        words = ["capture", *output, "--sink", "archive", "--sink", url, *options]
+        return self.verb(name, *words, "--", *job_prefix, *program, prefix=prefix, **variables)
+
+    def finish(self, **processes):
+        (self.directory / "stop").touch()
+        for name, process in processes.items():
+            assert process.wait(120) == 0, self.said(name)
+
+    def collect(self, url, *options, name="collected", **keywords):
+        return cli("collect", url, "-o", self.directory / name, *options, **keywords)
+
+    def rows(self, *names):
+        capture = hs.open(*(self.directory / name for name in names), raw_times=True)
+        return sorted(capture.records(), key=lambda row: row.process)
+
+    def check_collected(self, *archives, name="collected"):
+        ours, theirs = self.rows(*archives), self.rows(name)
+        assert len(ours) == len(theirs) > 0
+        assert ours == theirs
+        local = hs.open(*(self.directory / each for each in archives), raw_times=True)
+        collected = hs.open(self.directory / name, raw_times=True)
+        assert collected.processes == local.processes
+        assert collected.lost == 0
+
+
+def named(host):
+    """Runs a command under another host name."""
+    rename = ["sh", "-c", 'hostname "$0" && exec "$@"', host]
+    return [*unshare("--uts"), *rename]
+
+
+class Network:
+    """A hub and hosts, each in a network namespace that reaches nothing else."""
+
+    HUB = "10.9.0.1"
+
+    def __init__(self, lab):
+        self._lab, self._ip, self._count = lab, need_program("ip"), 0
+        _, self.hub = self._hold("hub", unshare("--net", "--uts"))
+        self.run(self.hub, f"{self._ip} link set lo up; {self._ip} addr add {self.HUB}/32 dev lo")
+
+    def _hold(self, name, isolate):
+        script = f"hostname {name}; echo ready; exec sleep 600"
+        holder = self._lab.start(f"holder-{name}", *isolate, "sh", "-c", script)
+        wait_until(lambda: "ready" in self._lab.said(f"holder-{name}") or holder.poll())
+        assert holder.poll() is None, self._lab.said(f"holder-{name}")
+        user = ["--user", "--preserve-credentials"] if os.geteuid() else []
+        return holder, [need_program("nsenter"), "-t", str(holder.pid), *user, "--net", "--uts"]
+
+    def run(self, inside, script):
+        subprocess.run([*inside, "sh", "-ec", script], check=True)
+
+    def host(self, name):
+        """The words that run a command on it."""
+        self._count = n = self._count + 1
+        (holder, inside), ip = self._hold(name, [*self.hub, "unshare", "--net", "--uts"]), self._ip
+        self.run(
+            self.hub,
+            f"{ip} link add name {name} type veth peer name eth0 netns {holder.pid}\n"
+            f"{ip} addr add 10.9.{n}.1/24 dev {name}; {ip} link set {name} up",
+        )
+        self.run(
+            inside,
+            f"{ip} addr add 10.9.{n}.2/24 dev eth0; {ip} link set eth0 up\n"
+            f"{ip} route add {self.HUB} via 10.9.{n}.1",
+        )
+        return inside
+
+    @contextlib.contextmanager
+    def partition(self, name):
+        """The hub drops the host's packets without a word."""
+        nft = need_program("nft")
+        chain = f"chain i {{ type filter hook input priority 0; iifname {name} drop; }}"
+        self.run(self.hub, f"{nft} 'table inet cut {{ {chain}; }}'")
+        yield
+        self.run(self.hub, f"{nft} delete table inet cut")
