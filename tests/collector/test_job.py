@@ -241,10 +241,12 @@ TIDIES_UP_FIRST = """
 )
 def test_ctrl_z_and_fg_in_a_shell(tmp_path, handling, after_ctrl_z):
     source = f"""
-    import os, signal, hrrstream as hs
+    import os, select, signal, hrrstream as hs
     {handling}
     with hs.span("whole"):
         print("ready", flush=True)
+        while not select.select([0], [], [], 0.05)[0]:
+            pass  # Python runs no handler for a signal that comes just before it blocks.
         hs.mark(input())
     raise SystemExit(7)"""
     command = shlex.join(under_capture(tmp_path, *python_program(tmp_path, source)))
