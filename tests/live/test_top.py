@@ -55,11 +55,14 @@ class Tmux:
 @pytest.fixture
 def tmux(tmp_path):
     yield (server := Tmux(tmp_path))
+    print(server("capture-pane", "-p"))  # Shown if the test has failed.
     server("kill-server")
 
 
 def top_of(job):
-    return shlex.join([*HRRSTREAM, "top", str(job.output), "--interval=100ms", "--window=1m"])
+    # Without the category, a garbage collection in the job would add a name.
+    options = ["--interval=100ms", "--window=1m", "--category=user"]
+    return shlex.join([*HRRSTREAM, "top", str(job.output), *options])
 
 
 def test_in_a_terminal(job, tmux):
