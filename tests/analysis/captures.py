@@ -7,6 +7,7 @@ from helpers import cli
 from hrrstream.model._builder import BatchBuilder
 from hrrstream.model._structs import Process
 from hrrstream.sinks._writer import CaptureWriter
+from hrrstream.store._clocks import Clock, write_clock
 
 T0 = 1_800_000_000_123_456_789
 SECOND = 10**9
@@ -57,6 +58,10 @@ def write(path, *streams, batch_rows=1000, open_spans=None):
                 if open_spans:
                     made = made.replace(open_table=batch(open_spans, owner).table)
                 writer.write(made)
+    hosts = {stream[0].host for stream in streams if isinstance(stream, tuple)}
+    if len(hosts) > 1:  # Their times are chosen on one clock.
+        exact = {"offset_ns": 0, "drift": 0.0, "error_ns": 0, "start_ts": T0, "end_ts": T0}
+        write_clock(path, Clock(collector=writer.collector, host=min(hosts), reference="", **exact))
     return path
 
 
