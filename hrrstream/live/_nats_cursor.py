@@ -22,6 +22,7 @@ from hrrstream.live._nats_link import (
 
 _PULL_MESSAGES = 1024
 _PULL_SECONDS = 0.25
+_LATE_SECONDS, _GRACE_SECONDS = 0.5, 0.05
 _PULL = msgspec.json.encode(
     {"batch": _PULL_MESSAGES, "max_bytes": 16 << 20, "expires": int(_PULL_SECONDS * 1e9)}
 )
@@ -44,6 +45,7 @@ class _Consumer(msgspec.Struct):
     inbox: Subscription
     delivered: int = 0
     awaited: int = 0
+    expiry: float = 0.0
 
 
 class Cursor:
@@ -116,12 +118,23 @@ class Cursor:
             raise BrokerError(f"{self._link.address} closed the connection") from None
 
     async def _read(self, consumer: _Consumer) -> Message | None:
+        unanswered = 0
         while True:
             if not consumer.awaited:
-                consumer.awaited = _PULL_MESSAGES
+                consumer.awaited, consumer.expiry = _PULL_MESSAGES, time.monotonic() + _PULL_SECONDS
                 subject = f"$JS.API.CONSUMER.MSG.NEXT.{consumer.name}"
                 await consumer.client.publish(subject, _PULL, consumer.inbox.subject)
-            message = await consumer.inbox.next_msg(_PULL_SECONDS + REQUEST_SECONDS)
+            patience = _LATE_SECONDS
+            if consumer.awaited < _PULL_MESSAGES:
+                patience = max(consumer.expiry - time.monotonic(), 0) + _GRACE_SECONDS
+            try:
+                message = await consumer.inbox.next_msg(patience)
+            except TimeoutError:
+                # A request that expires just as a message comes is dropped without a word.
+                consumer.awaited, unanswered = 0, unanswered + 1
+                if unanswered * _LATE_SECONDS > REQUEST_SECONDS:
+                    raise
+                continue
             if message.reply:
                 return self._accept(consumer, message)
             idle, consumer.awaited = consumer.awaited == _PULL_MESSAGES, 0

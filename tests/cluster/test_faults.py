@@ -74,3 +74,4 @@ def test_a_partition_heals(lab):
     wait_until(lambda: "host far is heard again" in lab.said("collect"))
     lab.finish(**jobs, collect=worker)
     lab.check_collected("near", "far")
+    assert "trying again" not in lab.said("collect")
