@@ -227,6 +227,7 @@ class Collector:
             self._connected = False
             _producer._disconnect(os.fsencode(self._session.buffers))
             _python_sources.stop_unrequested()
+            _sources.stop_native()
         _claims.release(self)
         self._session.stop()
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from hrrstream import _producer
 from hrrstream.model._errors import UsageError
 
 CATEGORIES: dict[str, tuple[str, ...]] = {
@@ -27,6 +28,7 @@ PYTHON_SOURCES = ("gc", "python", "log", "torch")
 
 _PACKAGE = Path(__file__).parent.parent
 _INJECTION_VARIABLES = {"nvtx": "NVTX_INJECTION64_PATH", "cuda": "CUDA_INJECTION64_PATH"}
+_set_for_this_process: set[str] = set()
 _PRELOADED = ("roctx", "hip")
 
 _NOT_PYTHON = "or Python ran with -I, -E or -S, or without the PYTHONPATH it was given"
@@ -116,11 +118,20 @@ def start_native(sources: Iterable[str], *, warn: Callable[[str], object]) -> No
     """
     wanted = _with_implied(sources)
     added = _injections(wanted, os.environ, warn)
+    _set_for_this_process.update(added.keys() - os.environ.keys())
     os.environ.update(added)
     if path := added.get(_INJECTION_VARIABLES["cuda"]):
         import ctypes
 
         ctypes.CDLL(path).hrrs_cuda_start_if_initialized()
+
+
+def stop_native() -> None:
+    """Takes back the variables that `start_native` set and no connected collector still needs."""
+    for source, variable in _INJECTION_VARIABLES.items():
+        if variable in _set_for_this_process and not _producer._source_enabled(source):
+            _set_for_this_process.remove(variable)
+            os.environ.pop(variable, None)
 
 
 def library(source: str) -> Path:

@@ -272,3 +272,12 @@ def test_slow_looks_at_many_processes_cost_a_busy_one_nothing(tmp_path, monkeypa
             with started(["sh", "-c", idle], env=env):
                 wait_until(lambda: collector.stats().processes == 32)
     assert collector.stats().lost == 0
+
+
+def test_the_hosts_environment_is_as_before_once_the_last_collector_closes(tmp_path):
+    before = dict(os.environ)
+    with hs.Collector(tmp_path / "outer"):
+        with hs.Collector(tmp_path / "inner"):
+            pass
+        assert "NVTX_INJECTION64_PATH" in os.environ
+    assert dict(os.environ) == before

@@ -9,13 +9,15 @@ import sys
 import weakref
 
 import pytest
+from helpers import ROOT
 
 import hrrstream as hs
 
 
 def test_importing_loads_nothing_but_the_producer():
     code = "import sys; a = {*sys.modules}; import hrrstream; print(*sorted({*sys.modules} - a))"
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    # Without `site`, since the hook of an editable install imports things of its own.
+    result = subprocess.run([sys.executable, "-Sc", code], capture_output=True, text=True, cwd=ROOT)
     assert result.stdout.split() == ["hrrstream", "hrrstream._producer"]
 
 
