@@ -66,7 +66,7 @@ class _Tracer:
         self._options = options
         for task in asyncio.all_tasks(loop):
             if task not in self._tracks:
-                track = self._add(task, options)
+                track = self._add(task, task.get_coro(), options)
                 track.found_running()
                 # Its next step may be in the loop's queue already, and so end it unseen.
                 task.add_done_callback(self._end)
@@ -96,7 +96,7 @@ class _Tracer:
         step = MethodType(self._step, task)
         handle = self._call_soon(step, callback, *args, context=context)
         if (track := self._tracks.get(task)) is None:
-            track = self._add(task, self._options)
+            track = self._add(task, task.get_coro(), self._options)
             if context is None or args:
                 track.found_running()
             else:
@@ -104,18 +104,18 @@ class _Tracer:
         track.scheduled()
         return handle
 
-    def create_task(self, *args: Any, **options: Any) -> Any:
-        """An eager task takes its first step in here, unscheduled."""
+    def create_task(self, coro: Any, **options: Any) -> Any:
+        """An eager task takes its first step in here, and has no coroutine left if that ends it."""
         start_ns = time.time_ns()
-        task = self._create_task(*args, **options)
+        task = self._create_task(coro, **options)
         if self._options and isinstance(task, asyncio.Task) and task not in self._tracks:
-            self._add(task, self._options).started_at(start_ns)
+            self._add(task, coro, self._options).started_at(start_ns)
             if task.done():
                 self._end(task)
         return task
 
-    def _add(self, task: _Task, options: Options) -> TaskTrack:
-        name = getattr(task.get_coro(), "__qualname__", None) or "task"
+    def _add(self, task: _Task, coroutine: object, options: Options) -> TaskTrack:
+        name = getattr(coroutine, "__qualname__", None) or "task"
         track = self._tracks[task] = TaskTrack(name, options)
         return track
 
