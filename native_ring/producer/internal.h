@@ -32,6 +32,11 @@ constexpr int HRRS_PRIVATE_AUDIENCE_SHIFT = 33;
 // exit() does not: by the time it reaches this library, the source's own has been torn down.
 HRRS_API void hrrs_private_on_flush(void (*flush)(int stopping));
 
+// hrrs_begin the quick way, for a task that has no external id; a null `parent` is the thread's
+// innermost span. Returns 0, having done nothing, when it takes hrrs_begin to do the job.
+HRRS_API hrrs_id hrrs_private_begin_numbers(hrrs_span* span, const hrrs_site* site, uint32_t types,
+                                            const uint64_t* numbers, hrrs_id parent);
+
 // A span whose fields never change, such as a function's file and line, encoded once. Entering
 // returns 0, having done nothing, when it takes hrrs_enter to do the job.
 struct hrrs_private_prepared {

@@ -34,18 +34,22 @@ template <typename Condition>
   return claim_if(thread, [&] { return thread->only; });
 }
 
+[[gnu::always_inline]] inline bool is_plain(const Thread& thread, const hrrs_site* site) {
+  // Pairs with the release in renew_route, so a record never gets ahead of its name.
+  return __builtin_expect(site && site->route.load(acquire) == thread.plain_route, 1);
+}
+
 [[gnu::always_inline]] inline Writer* claim(Thread* thread, const hrrs_site* site) {
   return claim_if(thread, [&] {
-    // Pairs with the release in renew_route, so a record never gets ahead of its name.
-    return __builtin_expect(site && site->route.load(acquire) == thread->plain_route, 1) &&
+    return is_plain(*thread, site) &&
            __builtin_expect(!(thread->externals | thread->visible.runs_tasks), 1);
   });
 }
 
 // `header` is that of a mark with these words and no parent.
 template <Type type>
-[[gnu::always_inline]] inline void write(Thread& thread, Writer& writer, uint64_t header,
-                                         hrrs_id id, const uint64_t* words, uint32_t size) {
+[[gnu::always_inline]] inline void write(Writer& writer, uint64_t header, hrrs_id id,
+                                         hrrs_id parent, const uint64_t* words, uint32_t size) {
   uint64_t* const record = writer.cursor();
   record[1] = read_cpu_counter();
   uint64_t* at = record + 2;
@@ -53,7 +57,7 @@ template <Type type>
     *at++ = id;
     header += Header::of(Type::begin, 0, 0, 0, 1).bits;
   }
-  if (const hrrs_id parent = thread.innermost) {
+  if (parent) {
     *at++ = parent;
     header += Header::of(Type::mark, kParent, 0, 0, 1).bits;
   }
@@ -73,7 +77,7 @@ template <Type type>
 [[gnu::always_inline]] inline hrrs_id enter(Thread& thread, Writer& writer, hrrs_span& span,
                                             uint64_t header, const uint64_t* words, uint32_t size) {
   const hrrs_id id = next_id(thread);
-  write<Type::begin>(thread, writer, header, id, words, size);
+  write<Type::begin>(writer, header, id, thread.innermost, words, size);
   const uint32_t on_stack = push_span(thread, id) ? uint32_t(kOnStack) : 0;
   span = {id, {make_ticket(thread, thread.slots | on_stack), 0, 0}};
   set_busy(thread, false);
@@ -104,7 +108,7 @@ void hrrs_mark_numbers(const hrrs_site* site, uint32_t types, const uint64_t* nu
   Writer* writer = claim(thread, site);
   if (!writer) [[unlikely]]
     return void(emit_generally(nullptr, site, types, numbers));
-  write<Type::mark>(*thread, *writer, header_of(*site, types), 0, numbers, site->keys);
+  write<Type::mark>(*writer, header_of(*site, types), 0, thread->innermost, numbers, site->keys);
   set_busy(*thread, false);
 }
 
@@ -117,6 +121,20 @@ hrrs_id hrrs_enter_numbers(hrrs_span* span, const hrrs_site* site, uint32_t type
   if (!writer) [[unlikely]]
     return emit_generally(span, site, types, numbers);
   return enter(*thread, *writer, *span, header_of(*site, types), numbers, site->keys);
+}
+
+hrrs_id hrrs_private_begin_numbers(hrrs_span* span, const hrrs_site* site, uint32_t types,
+                                   const uint64_t* numbers, hrrs_id parent) {
+  Thread* thread = this_thread;
+  Writer* writer = claim_if(thread, [&] { return is_plain(*thread, site) && !thread->externals; });
+  if (!writer) [[unlikely]]
+    return 0;
+  const hrrs_id id = next_id(*thread);
+  write<Type::begin>(*writer, header_of(*site, types), id, parent ? parent : thread->innermost,
+                     numbers, site->keys);
+  *span = {id, {make_ticket(*thread, thread->slots), 0, 0}};
+  set_busy(*thread, false);
+  return id;
 }
 
 void hrrs_private_prepare(const hrrs_event* event, hrrs_private_prepared* prepared) {

@@ -88,20 +88,35 @@ void dealloc(PyObject* object) {
   return Ref::to(event.external());
 }
 
+// False if the task passes on more than a parent in this process.
+bool begin_in_scope(Span* self, const Shape& shape, const Numbers& numbers, const Place& place) {
+  Scope* scope = place.scope();
+  if (scope && (scope->external || scope->process != self->process)) return false;
+  const hrrs_id parent = place.is_parent(scope) ? scope->id : 0;
+  self->id =
+      hrrs_private_begin_numbers(&self->span, shape.site, numbers.types, numbers.words, parent);
+  return self->id;
+}
+
 void begin(Span* self, const Place& place) {
   const Arguments arguments{self->name, self->keys, self->values};
   self->owner = place.owner();
   const Shape shape = shape_of(arguments);
   const bool on_stack = !place.uses_scopes() && !self->wraps_generator;
   Ref external;
-  if (Numbers numbers; on_stack && numbers.take(arguments, shape)) [[likely]] {
-    InRuntime in_runtime(place.thread());
-    self->id = hrrs_enter_numbers(&self->span, shape.site, numbers.types, numbers.words);
-  } else {
-    external = begin_with_event(self, shape, place, on_stack);
-  }
+  Numbers numbers;
+  const bool all_numbers = numbers.take(arguments, shape);
   self->process = hrrs_process();
-  if (!external) external = thread_external(place.thread());
+  if (on_stack && all_numbers) [[likely]] {
+    {
+      InRuntime in_runtime(place.thread());
+      self->id = hrrs_enter_numbers(&self->span, shape.site, numbers.types, numbers.words);
+    }
+    external = thread_external(place.thread());
+  } else if (!all_numbers || !begin_in_scope(self, shape, numbers, place)) {
+    external = begin_with_event(self, shape, place, on_stack);
+    if (!external) external = thread_external(place.thread());
+  }
   if (!on_stack && self->id) self->scope = place.enter_span(self->id, self->process, external);
   Py_XSETREF(self->external, external.release());
 }
