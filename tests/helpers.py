@@ -73,3 +73,11 @@ def c_program(directory, source, name="job.cpp", flags=()):
 def blocks(page, language):
     """The examples of a page of the manual."""
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
+
+
+def unshare(*flags):
+    """The start of a command that runs in namespaces of its own."""
+    command = [need_program("unshare"), *([] if os.geteuid() == 0 else ["-Ur"]), *flags]
+    if subprocess.run([*command, "true"], capture_output=True).returncode:
+        missing("permission to make namespaces")
+    return command

@@ -87,7 +87,7 @@ def send(
     )
     fanout = Fanout({"live socket": live} | sinks, context, patient=True)
     with contextlib.ExitStack() as cleanup:
-        cleanup.callback(lambda: scribe.stop(time.time_ns()))
+        cleanup.callback(lambda: scribe.stop(time.time_ns(), calibration=[]))
         cleanup.push(lambda interrupted, *_: fanout.close(0 if interrupted else float("inf")))
         fanout.open()
         scribe.start(output, info, fanout.losses)

@@ -29,6 +29,7 @@ class Scribe:
         self._bell = threading.Event()
         self._thread: threading.Thread | None = None
         self._ended_ts: int | None = None
+        self._calibration: list[tuple[int, int]] = []
         self._stopping = False
 
     def warn(self, message: str) -> None:
@@ -58,7 +59,9 @@ class Scribe:
             self._bell.clear()
             stopping = self._stopping
             self.say_warnings()
-            latest = replace(info, lost=losses(), ended_ts=self._ended_ts)
+            latest = replace(
+                info, lost=losses(), ended_ts=self._ended_ts, calibration=self._calibration
+            )
             try:
                 if latest != info:
                     write_collector(output, info := latest)
@@ -66,9 +69,9 @@ class Scribe:
                 if stopping:
                     self.warn(f"could not note the capture's end in {output}: {error}")
 
-    def stop(self, ended_ts: int | None) -> None:
+    def stop(self, ended_ts: int | None, calibration: list[tuple[int, int]]) -> None:
         """Without `ended_ts`, the record stays that of a collector that died."""
-        self._ended_ts, self._stopping = ended_ts, True
+        self._ended_ts, self._calibration, self._stopping = ended_ts, calibration, True
         self._bell.set()
         if self._thread:
             self._thread.join(_PATIENCE_SECONDS)

@@ -177,7 +177,11 @@ class Session:
         pump = Pump(self.drain, self.roster, self.id, awaited)
         sinks = {"live socket": live} | settings.sinks
         self.fanout = Fanout(sinks, self._context(), on_room=pump.note_room)
-        cleanup.callback(lambda: self.scribe.stop(None if self.failed else time.time_ns()))
+        cleanup.callback(
+            lambda: self.scribe.stop(
+                None if self.failed else time.time_ns(), self.drain.calibration()
+            )
+        )
         cleanup.callback(self.fanout.close, settings.close_seconds)
         self.fanout.open()
         info = CollectorInfo(

@@ -46,6 +46,8 @@ class CollectorInfo(msgspec.Struct, kw_only=True):
     command: list[str] = []
     lost: dict[str, dict[str, int]] = {}
     """Rows that each sink did not get or could not keep, by cause."""
+    calibration: list[tuple[int, int]] = []
+    """The last pairs of the CPU's counter and epoch ns by which it converted times."""
     presence: Presence | None = None
     """`write_collector` fills this in."""
 

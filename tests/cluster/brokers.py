@@ -10,8 +10,7 @@ import socket
 import subprocess
 import time
 
-from collector.support import unshare
-from helpers import HRRSTREAM, cli, need_module, need_program, python_program, wait_until
+from helpers import HRRSTREAM, cli, need_module, need_program, python_program, unshare, wait_until
 
 import hrrstream as hs
 

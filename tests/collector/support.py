@@ -7,7 +7,7 @@ import subprocess
 import warnings
 from pathlib import Path
 
-from helpers import HRRSTREAM, cli, missing, need_program, python_program, wait_until
+from helpers import HRRSTREAM, cli, python_program, wait_until
 
 import hrrstream as hs
 from hrrstream.store._output import read_collectors
@@ -74,14 +74,6 @@ def wait_for_death(pid):
         return True
 
     wait_until(dead)
-
-
-def unshare(*flags):
-    """The start of a command that runs in namespaces of its own."""
-    command = [need_program("unshare"), *([] if os.geteuid() == 0 else ["-Ur"]), *flags]
-    if subprocess.run([*command, "true"], capture_output=True).returncode:
-        missing("permission to make namespaces")
-    return command
 
 
 class Keeper:

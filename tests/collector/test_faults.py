@@ -17,10 +17,9 @@ from collector.support import (
     records,
     records_so_far,
     tell,
-    unshare,
     wait_for_death,
 )
-from helpers import HRRSTREAM, cli, need_module, python_program, wait_until
+from helpers import HRRSTREAM, cli, need_module, python_program, unshare, wait_until
 
 import hrrstream as hs
 

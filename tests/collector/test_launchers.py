@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from collector.support import names, records, records_so_far, started, unshare
-from helpers import HRRSTREAM, cli, need_module, need_program, wait_until
+from collector.support import names, records, records_so_far, started
+from helpers import HRRSTREAM, cli, need_module, need_program, unshare, wait_until
 
 import hrrstream as hs
 from hrrstream.collector._launchers import JobIdentity, job_identity, shared_job

@@ -13,9 +13,8 @@ from collector.support import (
     records_so_far,
     started,
     tell,
-    unshare,
 )
-from helpers import HRRSTREAM, c_program, cli, python_program, wait_until
+from helpers import HRRSTREAM, c_program, cli, python_program, unshare, wait_until
 
 import hrrstream as hs
 from hrrstream.collector import _procfs

@@ -7,8 +7,7 @@ import textwrap
 from collections import Counter
 
 import pytest
-from collector.support import unshare
-from helpers import cli, python_program, wait_until
+from helpers import cli, python_program, unshare, wait_until
 
 import hrrstream as hs
 
