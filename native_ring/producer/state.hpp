@@ -63,8 +63,8 @@ struct Writer {
   uint32_t used() const { return uint32_t(commit); }
   uint64_t* cursor() const { return reinterpret_cast<uint64_t*>(half + used()); }
   void advance(uint32_t bytes, bool row) {
-    commit += uint64_t(row) << 32 | bytes;
     test_point("before commit");
+    commit += uint64_t(row) << 32 | bytes;
     committed->store(commit, release);  // pairs with the acquire in RingReader::peek
   }
 };

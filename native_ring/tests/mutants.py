@@ -1,4 +1,7 @@
-"""Takes each safeguard out of a copy of the ring in turn, and checks that its scenario fails."""
+"""Takes each safeguard out of a copy of the ring in turn, and checks that its scenario fails.
+
+With arguments, only for those scenarios.
+"""
 
 import shutil
 import subprocess
@@ -90,7 +93,7 @@ MUTANTS = [
         "jump ? epoch_ns : reached",
         "epoch_ns",
     ),
-    ("killed_before_a_chunk_is_committed", "drain/journal.cpp", "    apply(entry);\n", ""),
+    ("killed_before_a_chunk_is_committed", "drain/journal.cpp", "apply(entry);", ""),
     (
         "killed_before_a_checkpoint_takes_over",
         "drain/ring_reader.cpp",
@@ -107,7 +110,8 @@ def passes(scenario: str) -> bool:
     return subprocess.run(test, capture_output=True).returncode == 0
 
 
-def main() -> int:
+def main(scenarios: list[str]) -> int:
+    mutants = [mutant for mutant in MUTANTS if not scenarios or mutant[0] in scenarios]
     shutil.copytree(
         ROOT / "native_ring",
         COPY / "native_ring",
@@ -125,10 +129,10 @@ def main() -> int:
     subprocess.run(
         [*configure, *options, "-DHRRS_TEST_SECONDS=40"], check=True, stdout=subprocess.DEVNULL
     )
-    if failing := [name for name in {mutant[0] for mutant in MUTANTS} if not passes(name)]:
+    if failing := [name for name in {mutant[0] for mutant in mutants} if not passes(name)]:
         sys.exit(f"these fail with every safeguard in place: {', '.join(failing)}")
     survivors = 0
-    for scenario, name, safeguard, replacement in MUTANTS:
+    for scenario, name, safeguard, replacement in mutants:
         file = COPY / "native_ring" / name
         source = file.read_text()
         if source.count(safeguard) != 1:
@@ -142,4 +146,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))
