@@ -8,6 +8,7 @@ import signal
 from collections.abc import Iterable
 from pathlib import Path
 
+from hrrstream import _native
 from hrrstream.cli._listen import add_listen_arguments, listen_options
 from hrrstream.cli._messages import say
 from hrrstream.collector._backlog import SinkStats
@@ -75,6 +76,7 @@ def add_collector_arguments(parser: argparse.ArgumentParser, *, on_full: str) ->
 
 
 def collector_from(arguments: argparse.Namespace) -> Collector:
+    _native.keep_freed_columns()
     return Collector(
         arguments.output,
         arguments.sink or ["archive"],

@@ -8,4 +8,5 @@ NB_MODULE(_native, module) {
   hrrs::bind_drain(module);
   hrrs::bind_analysis(module);
   hrrs::bind_checksum(module);
+  hrrs::bind_heap(module);
 }

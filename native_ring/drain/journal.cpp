@@ -12,7 +12,7 @@ namespace {
 
 constexpr uint64_t kStart = 64, kFirstBytes = 16 << 10;
 constexpr uint64_t kNeededBytes = 4 * kMaxRecordBytes;  // holds any record, wherever the tail is
-constexpr uint64_t kFairBytes = 2 << 20;
+constexpr uint64_t kFairBytes = 1 << 20;
 
 // Followed by the decoder's state.
 struct CheckpointHeader {

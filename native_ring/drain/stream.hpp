@@ -30,7 +30,7 @@ struct Surroundings {
   std::function<void()> beat;  // tells waiting producers that we are at work
   Calibrator clocks[shared::kClocks]{Calibrator(shared::kMonotonic),
                                      Calibrator(shared::kCpuCounter)};
-  int64_t journal_budget = 16 << 20;
+  int64_t journal_budget = 11 << 20;
   int64_t latency_ns = 250'000'000;
   int64_t now = 0;  // monotonic
   uint64_t sync_ticket = 0;
