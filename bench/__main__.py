@@ -17,7 +17,7 @@ def row(result: Result) -> str:
         against = f"{result.reference_name}: {number(result.reference)}"
         ratio = number(result.score)
     if result.met is not None:
-        bound = f"≥ {result.at_least:.3g}" if result.at_most is None else f"≤ {result.at_most:.3g}"
+        bound = f"≥ {result.at_least:g}" if result.at_most is None else f"≤ {result.at_most:g}"
         target = f"{bound}: {'met' if result.met else '**missed**'}"
     cells = [result.what, f"{number(result.value)} {result.unit}", against, ratio, target]
     return f"| {' | '.join(cells)} |"
