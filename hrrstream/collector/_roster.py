@@ -148,8 +148,9 @@ class Roster:
             return self._retire(instance)
         if step.ring_ended and not instance.ring_ended:
             instance.ring_ended = True
-            if instance.lineage.watched is None or len(instance.lineage.instances) > 1:
-                self._settle_later(instance.lineage)
+            lineage = instance.lineage
+            if lineage.watched is None or lineage.over or len(lineage.instances) > 1:
+                self._settle_later(lineage)
         return instance.row, []
 
     def _note_ring(self, step: "Flush", identity: "Identity") -> _Instance:
@@ -205,10 +206,16 @@ class Roster:
         for instance, successor in zip(instances, [*instances[1:], None], strict=False):
             if instance.finishing:
                 continue
-            if successor and (instance.ring_ended or instance.opened_ts is None or ended):
+            # A pid that comes again within one clock tick passes for an exec. Then only the ring
+            # can say whether and how its own process ended.
+            in_doubt = successor or instance is not instances[0] or lineage.finished
+            if in_doubt and instance.ring_ended and instance.exit_code is not None:
+                if successor or ended:
+                    self._finish_dead(instance, None)
+            elif successor and (instance.ring_ended or instance.opened_ts is None or ended):
                 instance.ended_in_order = True
                 self._finish(instance, successor.opened_ts or time.time_ns(), {"exec": True})
-            elif ended:
+            elif ended and (instance.ring_ended or not in_doubt):
                 self._finish_dead(instance, watched)
 
     def _finish_dead(self, instance: _Instance, watched: Watched | None) -> None:
