@@ -221,11 +221,13 @@ def test_closing_waits_for_a_file_sink_that_is_slow_but_working(tmp_path, gated,
     monkeypatch.setattr(_pump, "_DRAIN_SILENCE_SECONDS", 1.5)
     sink = Slow(durable=True)
     with collector_with(tmp_path, sink) as collector:
+        emitted = 0
         while len(collector._session.fanout._files[1].backlog.parcels) < 20:
             emit(1)
+            emitted += 1
             hs.flush(0.01)
         # From here on no step is taken until its whole queue is written.
         monkeypatch.setattr(_fanout, "QUEUE_BYTES", 0)
         sink.gate.set()
-    assert len(sink.records()) == collector.stats().events >= 20
+    assert len(sink.records()) == collector.stats().events == emitted
     assert sink.batches[-1].final
