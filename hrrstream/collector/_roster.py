@@ -161,6 +161,9 @@ class Roster:
         self.rings += 1
         if instance.lineage.watched is None:
             self.monitor.find(key)
+        elif instance.lineage.watched.end_ts is None:
+            # A launcher may have moved it to another cgroup, and run exec, since the last look.
+            self.monitor.refresh(instance.lineage.watched)
         if identity.start_ticks and step.process == _native.process_id(*key):
             start_ts = min(_procfs.start_ts(identity.start_ticks), identity.opened_ts or 2**63)
             instance.row = replace(instance.row, start_ts=instance.row.start_ts or start_ts)
