@@ -42,12 +42,14 @@ def _find_program(program: str) -> str:
     raise CannotRun(program, errno.EACCES if present and program else errno.ENOENT)
 
 
-def _inherited_descriptors() -> list[int]:
+def _take_inherited_descriptors() -> list[int]:
+    """They are for the job alone, so no other child inherits them from now on."""
     found = []
     with contextlib.suppress(OSError):
         for descriptor in map(int, os.listdir("/proc/self/fd")):
             with contextlib.suppress(OSError):
                 if descriptor > 2 and os.get_inheritable(descriptor):
+                    os.set_inheritable(descriptor, False)
                     found.append(descriptor)
     return found
 
@@ -84,7 +86,7 @@ class Job:
     def __init__(self, command: list[str]) -> None:
         self._command = command
         self._program = _find_program(command[0])
-        self._inherited = _inherited_descriptors()
+        self._inherited = _take_inherited_descriptors()
         self._suspend_until = 0.0
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         # With SIGCHLD ignored the kernel would discard the job's exit status.
@@ -97,13 +99,14 @@ class Job:
             if signal.getsignal(number) != signal.SIG_IGN:  # It came while we were starting.
                 return 128 + int(number)
         _adopt_orphans()
-        self._child = self._spawn(_original_environment() | env)
-        # Whoever waits for the job to close one of these must not have to wait for us.
-        for descriptor in self._inherited:
-            os.close(descriptor)
-        self._witness = Witness()
-        raise_descriptor_limit()
+        environ = _original_environment() | env
+        self._witness = Witness()  # First, or it would miss a signal that the job has had.
         try:
+            self._child = self._spawn(environ)
+            # Whoever waits for the job to close one of these must not have to wait for us.
+            for descriptor in self._inherited:
+                os.close(descriptor)
+            raise_descriptor_limit()
             session.with_monitor(self._follow)
             while self._child.returncode is None:
                 received = signal.sigwaitinfo(_AWAITED)
@@ -123,7 +126,15 @@ class Job:
         return code if code >= 0 else 128 - code
 
     def _spawn(self, env: dict[str, str]) -> subprocess.Popen[bytes]:
-        def restore_signals() -> None:
+        def prepare() -> None:
+            for descriptor in self._inherited:
+                os.set_inheritable(descriptor, True)
+            # Sent to the group before this fork. One sent since is pending already, and merges.
+            for number in self._witness.pending():
+                os.kill(os.getpid(), number)
+            if signal.getsignal(signal.SIGTSTP) == signal.SIG_DFL:
+                # A stop before exec, which undoes this, would leave us waiting in Popen.
+                signal.signal(signal.SIGTSTP, lambda *_: None)
             if self._ignores_children:
                 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
             if callable(signal.getsignal(signal.SIGINT)):
@@ -133,7 +144,7 @@ class Job:
         # posix_spawn would be quicker, but glibc's leaves two more signals ignored in the child.
         def spawn(program: str, command: list[str]) -> subprocess.Popen[bytes]:
             return subprocess.Popen(
-                command, executable=program, env=env, close_fds=False, preexec_fn=restore_signals
+                command, executable=program, env=env, close_fds=False, preexec_fn=prepare
             )
 
         try:

@@ -11,6 +11,7 @@ from hrrstream.collector import _procfs
 
 STOPPING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 FORWARDED = STOPPING | {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH}
+_FROM_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH}
 _SI_KERNEL = 0x80
 
 
@@ -27,19 +28,19 @@ class Witness:
         self._reader, self._writer = os.pipe()  # Its end of file ends the witness if we die.
         self.pid: int | None = None
         self._changing = threading.Lock()
-        self.replace()
+        self._replace()
 
     def is_job(self, child: int) -> bool:
         """Whether a child of ours is not a witness. Safe from any thread."""
         with self._changing:
             return child != self.pid
 
-    def replace(self) -> None:
-        """A pending signal cannot be cleared from outside, so each witness serves once."""
-        with self._changing:
-            self._replace()
+    def pending(self) -> set[int]:
+        """The signals sent to the group since this witness started."""
+        return _procfs.pending_signals(self.pid) if self.pid and _procfs.is_ours() else set()
 
     def _replace(self) -> None:
+        """A pending signal cannot be cleared from outside, so each witness serves once."""
         previous, self.pid = self.pid, None
         with contextlib.suppress(OSError):
             self.pid = os.posix_spawnp(
@@ -58,12 +59,16 @@ class Witness:
             _end(previous)
 
     def was_for_group(self, received: signal.struct_siginfo) -> bool:
+        number = received.si_signo
         if self.pid is None or not _procfs.is_ours():
-            return received.si_code == _SI_KERNEL and received.si_signo != signal.SIGHUP
-        if received.si_signo in _procfs.pending_signals(self.pid):
-            self.replace()
-        seen = received.si_signo in self._seen
-        self._seen.discard(received.si_signo)
+            return received.si_code == _SI_KERNEL and number in _FROM_TERMINAL
+        if number in self.pending():
+            with self._changing:
+                self._replace()
+        seen = number in self._seen
+        # One that came again meanwhile has merged with the first in the old witness.
+        if number not in signal.sigpending():
+            self._seen.discard(number)
         return seen
 
     def close(self) -> None:

@@ -141,6 +141,58 @@ def test_the_terminal_and_its_ctrl_c(tmp_path):
     assert names(tmp_path / "run") == ["SIGINT"]
 
 
+# `capture`, which stops itself just before or after the first call of a method.
+STOPS_ITSELF = """
+import signal, sys
+from hrrstream.cli._main import main
+from hrrstream.collector._job import Job, Witness
+def stopping(*arguments):
+    {method} = original
+    if {before}: signal.raise_signal(signal.SIGSTOP)
+    result = original(*arguments)
+    if not {before}: signal.raise_signal(signal.SIGSTOP)
+    return result
+original, {method} = {method}, stopping
+sys.exit(main())
+"""
+
+
+def stopping_itself(tmp_path, method, *, before):
+    """The job inherits blocked signals, so it counts even those that come before it is ready."""
+    command = under_capture(tmp_path, *python_program(tmp_path, COUNTS_SIGNALS))
+    source = STOPS_ITSELF.format(method=method, before=before)
+    command[: len(HRRSTREAM)] = sys.executable, "-c", source
+    blocked = {signal.SIGINT, signal.SIGALRM}
+    return started(command, preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, blocked))
+
+
+@pytest.mark.parametrize("before", [True, False])
+def test_a_signal_to_the_group_arrives_once_while_the_job_is_being_started(tmp_path, before):
+    with stopping_itself(tmp_path, "Job._spawn", before=before) as running:
+        os.waitid(os.P_PID, running.pid, os.WSTOPPED)
+        os.killpg(running.pid, signal.SIGINT)
+        if not before:
+            assert [running.stdout.readline() for _ in "12"] == ["ready\n", "SIGINT\n"]
+        running.send_signal(signal.SIGCONT)
+        running.send_signal(signal.SIGALRM)
+        assert running.wait() == 0
+    assert names(tmp_path / "run") == ["SIGINT"]
+
+
+def test_a_second_signal_to_the_group_arrives_once_while_we_look_at_the_first(tmp_path):
+    with stopping_itself(tmp_path, "Witness.was_for_group", before=True) as running:
+        running.stdout.readline()
+        os.killpg(running.pid, signal.SIGINT)
+        assert running.stdout.readline() == "SIGINT\n"
+        os.waitid(os.P_PID, running.pid, os.WSTOPPED)
+        os.killpg(running.pid, signal.SIGINT)
+        assert running.stdout.readline() == "SIGINT\n"
+        running.send_signal(signal.SIGCONT)
+        running.send_signal(signal.SIGALRM)
+        assert running.wait() == 0
+    assert names(tmp_path / "run") == ["SIGINT"] * 2
+
+
 def test_sigterm_ends_the_job_and_the_drain_finishes(tmp_path):
     source = """
         import hrrstream as hs
