@@ -259,5 +259,6 @@ class Roster:
                     instance.ended_in_order = True
                     self._finish(instance, time.time_ns(), {})
                 else:
-                    self.left_running.append(instance.row)
+                    if instance.row.pid:  # Pid 0 stands for those that found no room to say theirs.
+                        self.left_running.append(instance.row)
                     self._finish(instance, None, {})

@@ -103,7 +103,6 @@ void Decoder::add_annotation(const Entry& entry) {
 void Decoder::decode_plain(Lane& lane, Run& run) {
   const uint64_t *at = run.words.data(), *const stop = at + run.words.size();
   const Segment segment = timeline_.segments.back();
-
   int64_t last_ts = lane.last_ts;
   uint64_t rows = 0;
   const auto stamp = [&](uint64_t tick) {

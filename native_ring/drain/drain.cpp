@@ -176,7 +176,7 @@ void Drain::find_homeless() {
     const Homeless& place = control_->homeless[index];
     const uint64_t process = place.process.load(acquire) & kMaxId;  // pairs with claim_homeless
     if (!process || !place.lost.load(relaxed) || !homeless_found_.insert(index).second) continue;
-    if (Stream* stream = stream_of(process)) stream->set_homeless(place);
+    if (Stream* stream = stream_of(process)) stream->add_homeless(place);
   }
 }
 

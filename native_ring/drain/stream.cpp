@@ -1,5 +1,7 @@
 #include "drain/stream.hpp"
 
+#include <signal.h>
+
 #include <filesystem>
 
 namespace hrrs::drain {
@@ -25,6 +27,12 @@ uint64_t whole_records(Words words, size_t limit) {
     rows += is_row(header.type());
   }
   return rows << 32 | at * 8;
+}
+
+// With no ring there is no lock to ask. False for a process that cannot be seen from here.
+bool is_gone(const Homeless& place) {
+  return pid_t(place.pid) > 0 && place.pid_namespace &&
+         place.pid_namespace == own_pid_namespace() && kill(place.pid, 0) && errno == ESRCH;
 }
 
 }  // namespace
@@ -79,10 +87,13 @@ bool Stream::find_ring() {
   return urgent_ = true;
 }
 
-void Stream::set_homeless(const Homeless& place) {
-  if (std::exchange(homeless_, &place) || ring_) return;
-  next_.identity = std::make_shared<Identity>(
-      Identity{.pid = place.pid.load(relaxed), .opened_ts = now_ns(CLOCK_REALTIME)});
+void Stream::add_homeless(const Homeless& place) {
+  homeless_.push_back(&place);
+  if (next_.identity) return;
+  next_.identity = std::make_shared<Identity>(Identity{.pid = place.pid,
+                                                       .pid_namespace = place.pid_namespace,
+                                                       .start_ticks = place.start_ticks,
+                                                       .opened_ts = now_ns(CLOCK_REALTIME)});
 }
 
 void Stream::annotate(int64_t tid, std::vector<uint64_t> record) {
@@ -176,7 +187,9 @@ bool Stream::copy_lanes() {
 bool Stream::copy_counters() {
   for (uint32_t cause = 0; cause < kCauses; ++cause) {
     uint64_t lost = ring_ ? ring_->lost(Cause(cause)) : 0;
-    if (homeless_ && cause == kNoSpace) lost += homeless_->lost.load(relaxed);
+    if (cause == kNoSpace) {
+      for (const Homeless* place : homeless_) lost += place->lost.load(relaxed);
+    }
     if (lost <= decoder_.lost_to(Cause(cause))) continue;
     const uint64_t now[] = {uint64_t(now_ns(CLOCK_REALTIME))};
     if (!append({Entry::kLost, 0, cause, 0, lost}, now)) return false;
@@ -201,12 +214,12 @@ void Stream::begin_sweep() {
   const bool ring_unseen = finishing_ && !find_ring() && is_shortage();
   Sweep& sweep = sweep_.emplace(
       Sweep{.sync_ticket = around_.sync_ticket, .finishing = finishing_, .partial = ring_unseen});
-  if (!ring_) return;
   if (!ring_ended_ && (around_.now - checked_at_ >= kLivenessIntervalNs ||
                        sweep.sync_ticket != synced_ || finishing_)) {
     checked_at_ = around_.now;
-    sweep.ring_ended = !ring_->is_alive();
+    sweep.ring_ended = ring_ ? !ring_->is_alive() : !homeless_.empty() && is_gone(*homeless_[0]);
   }
+  if (!ring_) return;
   sweep.flush_ticket = ring_->flush_requested();
   sweep.retirements = ring_->retirements();
   sweep.lost_ends = ring_->lost_ends();

@@ -46,7 +46,7 @@ class Stream {
 
   // Looks for the ring, if it has none yet. Returns whether it has one now.
   bool find_ring();
-  void set_homeless(const shared::Homeless& place);
+  void add_homeless(const shared::Homeless& place);
   void annotate(int64_t tid, std::vector<uint64_t> record);
   void finish() { finishing_ = true; }
 
@@ -99,7 +99,7 @@ class Stream {
   Journal journal_;
   Decoder decoder_;
   std::unique_ptr<RingReader> ring_;
-  const shared::Homeless* homeless_ = nullptr;
+  std::vector<const shared::Homeless*> homeless_;  // one for each exec without a ring
 
   std::deque<std::pair<int64_t, std::vector<uint64_t>>> annotations_;
   std::optional<Sweep> sweep_;

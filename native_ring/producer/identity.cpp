@@ -6,11 +6,6 @@
 namespace hrrs::producer {
 namespace {
 
-uint64_t own_pid_namespace() {
-  struct stat status;
-  return stat("/proc/self/ns/pid", &status) ? 0 : status.st_ino;
-}
-
 uint64_t own_start_ticks() {
   char text[1024];
   const size_t size = read_file("/proc/self/stat", text, sizeof text);
@@ -43,6 +38,12 @@ uint64_t derive_process_id() {
     start_ticks = now_ns(CLOCK_REALTIME);
   }
   return process_id(getpid(), own_pid_namespace(), start_ticks);
+}
+
+void describe_process(Homeless& place) {
+  place.pid = getpid();
+  place.pid_namespace = own_pid_namespace();
+  place.start_ticks = own_start_ticks();
 }
 
 void describe_process(Ring& ring, const Control& control) {

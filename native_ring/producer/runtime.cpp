@@ -78,7 +78,6 @@ void reset_in_child() {
     const bool connected = session.inherited || session.serial.load(relaxed);
     session.inherited = connected && !runtime.finalizing.load(relaxed);
     session.serial.store(0, relaxed);
-
     session.ring = nullptr;
     any |= session.inherited;
   }

@@ -78,11 +78,16 @@ Ring* make_ring(const char* directory, const Control& control) {
 Homeless* claim_homeless(Control& control) {
   if (!runtime.process.load(relaxed)) runtime.process.store(derive_process_id(), relaxed);
   const uint32_t index = control.homeless_count.fetch_add(1, relaxed);
-  // Latecomers share the last place, so that their rows are at least counted.
-  if (index >= std::size(control.homeless)) return std::end(control.homeless) - 1;
-  Homeless& place = control.homeless[index];
-  place.pid.store(getpid(), relaxed);
-  place.process.store(runtime.process.load(relaxed), release);  // pairs with Drain::find_homeless
+  const uint32_t last = std::size(control.homeless) - 1;
+  Homeless& place = control.homeless[std::min(index, last)];
+  uint64_t process = runtime.process.load(relaxed), nobody = 0;
+  if (index < last) {
+    describe_process(place);
+  } else {
+    // An id of its own, or the counting would stop when the first of its users ends.
+    process = next_process_id(~process);
+  }
+  place.process.compare_exchange_strong(nobody, process, release);  // pairs with find_homeless
   return &place;
 }
 

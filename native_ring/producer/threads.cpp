@@ -176,7 +176,6 @@ void reset_threads_in_child() {
         // A handler forked in the middle of an emit, which will go on to use these addresses.
         if (writer.lane) blank_out(writer.lane, writer.mapped_bytes);
         if (writer.ring) blank_out(writer.ring, sizeof(Ring));
-
       } else {
         writer = {};  // The lanes stayed with the parent.
       }

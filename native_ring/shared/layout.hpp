@@ -44,7 +44,8 @@ enum Cause : uint32_t { kFull, kNoSpace, kSignal, kFinalized, kSource, kBlob, kC
 // Stands in for the ring of a process that found no room for one. Producer.
 struct Homeless {
   Word64 process, lost;
-  Word32 pid, unused;
+  uint64_t pid_namespace, start_ticks;  // these and the pid before `process`
+  uint32_t pid, unused;
 };
 
 struct Control {
@@ -60,7 +61,7 @@ struct Control {
   alignas(64) Word32 doorbell;        // anyone: the futex on which the collector sleeps
   Word32 arrivals;                    // producers: rings made so far
   Word32 homeless_count;              // producers
-  Homeless homeless[256];
+  Homeless homeless[256];             // all latecomers share the last, which has no pid
 };
 
 struct Ring {
@@ -114,7 +115,7 @@ constexpr size_t kNamesOffset = 8192, kHalvesOffset = 4096;
 
 static_assert(Word32::is_always_lock_free && Word64::is_always_lock_free);
 static_assert(sizeof(Word32) == 4 && sizeof(Word64) == 8);
-static_assert(sizeof(Control) == 17408 && offsetof(Control, mode) == 10816);
+static_assert(sizeof(Control) == 21504 && offsetof(Control, mode) == 10816);
 static_assert(sizeof(Ring) == 8000 && sizeof(Ring) <= kNamesOffset);
 static_assert(sizeof(Lane) == 192 && sizeof(Gate) <= 4096);
 

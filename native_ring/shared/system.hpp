@@ -191,6 +191,11 @@ inline uint64_t hash_bytes(std::string_view bytes) {
   return mix(hash, word);
 }
 
+inline uint64_t own_pid_namespace() {
+  struct stat status;
+  return stat("/proc/self/ns/pid", &status) ? 0 : status.st_ino;
+}
+
 inline uint64_t next_process_id(uint64_t seed) {
   return std::max<uint64_t>(mix(mix(0, seed), 0) & kMaxId, 1);
 }

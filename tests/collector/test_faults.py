@@ -186,6 +186,31 @@ def test_a_dev_shm_that_fills_up_during_the_run(tmp_path):
     assert 120_000 - len(ticks(output)) == lost_rows(output) > 0
 
 
+def test_processes_that_find_no_room_at_all_are_still_counted(tmp_path):
+    """More of them than the collector has places for, and one that runs exec."""
+    source = """
+        import os, sys, hrrstream as hs
+        if sys.argv[1:]:
+            hs.mark("tick")
+            sys.exit(7)
+        os.system("cat /dev/zero >/dev/shm/x 2>/dev/null")
+        for child in range(300):
+            if os.fork() == 0:
+                hs.mark("tick"); hs.mark("tick")
+                if child == 0: os.execv(sys.executable, [sys.executable, __file__, "again"])
+                os._exit(0)
+            os.wait()
+    """
+    output, program = tmp_path / "run", python_program(tmp_path, source)
+    # Without `process`, a child is known only by what it says of itself.
+    ours = [*HRRSTREAM, "capture", "-o", output, "--no-trace", "gc,process", "--", *program]
+    command = in_small_tmpfs("/dev/shm", "16M", '"$@"', ours)
+    result = subprocess.run(command, text=True, capture_output=True, check=True)
+    assert result.stderr.count("warning") == 1 and "still running" not in result.stderr
+    assert len(records(output)) + lost_rows(output) == 601
+    assert lost_rows(output) > 512
+
+
 def test_a_full_disk(tmp_path):
     (disk := tmp_path / "disk").mkdir()
     program = python_program(tmp_path, BURSTS)
