@@ -1,10 +1,12 @@
 """Reading captures."""
 
+import copy
 import functools
 import os
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Self
 
 import msgspec
 
@@ -100,6 +102,13 @@ class Capture:
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return arrow_stream(events_schema(), coalesced(filter(len, self.batches())))
+
+    def _filtered(self, filter: Filter | None) -> Self:
+        """A view of the same moment of the same files, with this filter in place of its own."""
+        view = copy.copy(self)
+        view._filter = filter
+        vars(view).pop("processes", None)
+        return view
 
     def _recordings(self, filter: Filter | None = None) -> list[Recording]:
         everything = self._catalog.recordings

@@ -16,6 +16,7 @@ MANIFEST = "manifest.json"
 IMPORT_RECORD = "import.json"
 BLOBS = "blobs"
 ARCHIVE, ARROW, JSONL = "hrrz", "arrows", "jsonl"
+EXCERPT = "excerpt-"
 
 PROCESS_DIRECTORY = re.compile(r"(pid--?[0-9]+)(?:\.prev-([0-9]+))?")
 COLLECTOR_FILE = re.compile(r"collector-.+\.json")
@@ -38,6 +39,14 @@ def safe_name(text: str) -> str:
         return text
     readable = re.sub(r"[^A-Za-z0-9]+", "_", text[:60])
     return f"{readable}_{zlib.crc32(text.encode(errors='surrogatepass')):08x}"
+
+
+def is_excerpt(collector: str) -> bool:
+    """Whether a filter chose these rows, so that gaps in seq are no losses.
+
+    The id says so because it alone goes with the rows into every file, socket and broker.
+    """
+    return collector.startswith(EXCERPT)
 
 
 def collector_file(collector: str) -> str:

@@ -142,15 +142,17 @@ def _claim(root: Directory, job: str | None) -> bool:
         return job is not None and any(info.job == job for info in read_collectors(root.path))
     if theirs and theirs.presence != ours.presence and _present(theirs.presence, root.path / CLAIM):
         return False
+    if holds_capture(root.path):  # Its maker wrote a run and ended since the first look.
+        return False
     root.replace(CLAIM, encode_document(ours))  # Its maker gave up before writing anything.
     return True
 
 
 def _read_claim(root: Directory) -> _Claim | None:
-    deadline = time.monotonic() + 2
+    deadline = time.monotonic() + _SILENCE_SECONDS
     # The winner writes the content just after creating the file.
     while not (claim := read_document(root.path / CLAIM, _Claim)):
-        if not root.check(CLAIM) or time.monotonic() > deadline:
+        if not _present(None, root.path / CLAIM) or time.monotonic() > deadline:
             break
         time.sleep(0.01)
     return claim
@@ -217,11 +219,11 @@ def collector_alive(output: str | os.PathLike[str], info: CollectorInfo) -> bool
         return False
     if info.buffers and info.presence and info.presence.is_in_other_container():
         with contextlib.suppress(OSError):
-            return _is_locked(Path(info.buffers) / "control")
+            return is_locked(Path(info.buffers) / "control")
     return _present(info.presence, collector_path(Path(output), info.host, info.id))
 
 
-def _is_locked(path: Path) -> bool:
+def is_locked(path: Path) -> bool:
     """A collector holds this lock for as long as it lives, which shows across pid namespaces."""
     descriptor = open_for_reading(path)
     try:

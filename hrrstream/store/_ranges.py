@@ -3,6 +3,8 @@
 import bisect
 from collections.abc import Iterator
 
+from hrrstream.model._batch import Batch
+
 
 class Ranges:
     """Half-open ranges that merge as they touch: one, for a stream without gaps."""
@@ -34,3 +36,10 @@ class Ranges:
         edges = [start] * (left % 2 == 0) + self._edges[left:right] + [stop] * (right % 2 == 0)
         pairs: Iterator[tuple[int, int]] = zip(edges[::2], edges[1::2], strict=False)
         return [(first, following) for first, following in pairs if first < following]
+
+    def parts_outside(self, batch: Batch) -> Iterator[Batch]:
+        """The rows of `batch` whose seq is not in the set."""
+        for start, stop in self.gaps(batch.first_seq, batch.next_seq):
+            part = batch.from_seq(start)
+            if count := len(part) - len(part.from_seq(stop)):
+                yield part.slice(0, count).replace(final=batch.final and stop == batch.next_seq)

@@ -56,10 +56,6 @@ class Stream:
         if batch.first_seq >= self.stored.stop and (len(batch) or not self.final):
             yield batch
             return
-        gaps = self.stored.gaps(batch.first_seq, batch.next_seq) if len(batch) else []
-        for start, stop in gaps:
-            part = batch.from_seq(start)
-            if count := len(part) - len(part.from_seq(stop)):
-                yield part.slice(0, count).replace(final=batch.final and stop == batch.next_seq)
+        yield from self.stored.parts_outside(batch)
         if batch.final and not self.final:
             yield batch.slice(len(batch), len(batch))

@@ -6,12 +6,15 @@ import os
 import stat
 import subprocess
 import sys
+import time
+import types
 
 import pytest
 from helpers import ROOT, cli, python_program, wait_until
 from stored import KINDS, Sinks, read, rows_of, store, stream, tree
 
 from hrrstream.model._errors import Error
+from hrrstream.store import _output
 from hrrstream.store._blobs import digest_of
 from hrrstream.store._capture import Capture
 from hrrstream.store._output import (
@@ -74,6 +77,32 @@ def test_a_claim_that_came_to_nothing_does_not_block(tmp_path):
     script = f"from hrrstream.store._output import *; prepare_output('{tmp_path}')"
     subprocess.run([sys.executable, "-c", script], check=True)
     assert prepare_output(tmp_path) == tmp_path
+
+
+def test_a_rival_that_comes_and_goes_between_two_looks_keeps_the_output(tmp_path, monkeypatch):
+    def first_look(path):
+        monkeypatch.undo()
+        cli("capture", "-o", path, "--", "true")
+        return False
+
+    monkeypatch.setattr(_output, "holds_capture", first_look)
+    with pytest.raises(Error, match="holds another run"):
+        prepare_output(tmp_path)
+
+
+def test_a_rival_that_is_slow_to_fill_its_claim_keeps_the_output(tmp_path, monkeypatch):
+    claim, naps = tmp_path / ".claim", []
+    claim.touch()
+
+    def nap(seconds):
+        naps.append(1)
+        if len(naps) == 10:
+            claim.write_text('{"job": null, "presence": {"space": "", "pid": 1, "started": 1}}')
+
+    clock = types.SimpleNamespace(sleep=nap, monotonic=naps.__len__, time=time.time)
+    monkeypatch.setattr(_output, "time", clock)
+    with pytest.raises(Error, match="holds another run"):
+        prepare_output(tmp_path)
 
 
 def test_an_output_that_cannot_be_made(tmp_path):
