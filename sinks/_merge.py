@@ -4,8 +4,10 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from hrrstream.model._batch import Batch
 from hrrstream.model._errors import Error, UsageError
@@ -15,7 +17,16 @@ from hrrstream.store._catalog import Catalog
 from hrrstream.store._clocks import Clock
 from hrrstream.store._coalesce import coalesced
 from hrrstream.store._directory import Directory
-from hrrstream.store._layout import IMPORT_RECORD, VERSION, newer_version, read_file
+from hrrstream.store._events_file import READABLE
+from hrrstream.store._layout import (
+    EXCERPT,
+    IMPORT_RECORD,
+    VERSION,
+    encode_document,
+    is_excerpt,
+    read_document,
+)
+from hrrstream.store._losses import unattributed_by_collector
 from hrrstream.store._output import holds_capture, read_collectors, write_collector
 from hrrstream.store._recording import Recording
 
@@ -40,10 +51,9 @@ def check_inputs(paths: Sequence[str], output: Path, *, deduplicate: bool) -> No
 
 
 class Merger:
-    """Without a filter, each row keeps its collector, process and seq.
+    """Each row keeps its process and seq, and without a filter its collector too.
 
-    With one, rows are numbered afresh, since a gap in seq means a loss. They then need a collector
-    id of their own, or they would pass for other rows of the original.
+    An excerpt has a collector id of its own, which tells readers that its gaps are no losses.
     """
 
     def __init__(self, catalog: Catalog, wanted: Filter | None, clocks: dict[str, Clock]) -> None:
@@ -56,54 +66,57 @@ class Merger:
         """Returns the number of rows written. `advance` is told of those read."""
         rows = 0
         for recording in self.recordings:
-            batches = self._selected(_batches(recording), advance)
-            for sequence, batch in enumerate(coalesced(batches, keep_gaps=True)):
+            keep_gaps = not is_excerpt(self.id_for(recording.collector))
+            batches = coalesced(self._selected(recording, advance), keep_gaps=keep_gaps)
+            for sequence, batch in enumerate(batches):
                 writer.write(batch.replace(sequence=sequence))
                 rows += len(batch)
         return rows
 
-    def _selected(
-        self, batches: Iterator[Batch], advance: Callable[[int], None]
-    ) -> Iterator[Batch]:
-        left_out = 0
-        for batch in batches:
+    def _selected(self, recording: Recording, advance: Callable[[int], None]) -> Iterator[Batch]:
+        collector = self.id_for(recording.collector)
+        wanted = self._wanted and _in_raw_time(self._wanted, self._clocks.get(recording.collector))
+        # What a gap can no longer say, the process's row does.
+        missing = recording.survey.missing if is_excerpt(collector) else 0
+        for batch in _batches(recording):
             advance(len(batch))
-            if not self._wanted:
-                yield batch
-                continue
-            kept = batch.filter(_in_raw_time(self._wanted, self._clocks.get(batch.collector)))
-            # Only the gaps that the filter makes are closed, so real losses stay as they were.
-            table = kept.table.renumbered(max(batch.first_seq - left_out, 0))
-            left_out += batch.next_seq - batch.first_seq - len(kept)
-            yield kept.replace(table=table, collector=self.id_for(batch.collector))
+            row = batch.process
+            if missing:
+                row = replace(row, lost=row.lost + missing, complete=False)
+            yield batch.filter(wanted).replace(process=row, collector=collector)
 
     def id_for(self, collector: str) -> str:
         if self._wanted and collector not in self._new_ids:
-            self._new_ids[collector] = os.urandom(6).hex()
+            self._new_ids[collector] = EXCERPT + os.urandom(6).hex()
         return self._new_ids.get(collector, collector)
 
     def copy_collectors(self, output: Path) -> None:
         """For their losses and periods. Nothing leads from a copy to a collector or its buffers."""
         present = {info.id for info in read_collectors(output)}
+        unattributed = unattributed_by_collector(self._catalog)
         for info in self._catalog.whole_collectors():
-            if (new_id := self.id_for(info.id)) not in present:
-                copy = msgspec.structs.replace(
-                    info,
-                    id=new_id,
-                    ended_ts=info.ended_ts or time.time_ns(),
-                    buffers=None,
-                    socket=None,
-                    listen=[],
-                    presence=None,
-                )
-                write_collector(output, copy)
+            if (new_id := self.id_for(info.id)) in present:
+                continue
+            copy = replace(
+                info,
+                id=new_id,
+                ended_ts=info.ended_ts or time.time_ns(),
+                buffers=None,
+                socket=None,
+                listen=[],
+                presence=None,
+            )
+            if is_excerpt(new_id):  # The processes' rows count the other losses.
+                rows, readable = unattributed[info.id], info.lost.keys() & READABLE.values()
+                copy.lost = {sink: {"before_merge": rows} for sink in readable if rows}
+            write_collector(output, copy)
 
 
 def _in_raw_time(wanted: Filter, clock: Clock | None) -> Filter:
     if clock is None:
         return wanted
     start, end = (None if ts is None else clock.raw(ts) for ts in (wanted.start_ts, wanted.end_ts))
-    return msgspec.structs.replace(wanted, start_ts=start, end_ts=end)
+    return replace(wanted, start_ts=start, end_ts=end)
 
 
 def _batches(recording: Recording) -> Iterator[Batch]:
@@ -124,24 +137,17 @@ def _batches(recording: Recording) -> Iterator[Batch]:
 
 class _ImportRecord(msgspec.Struct, kw_only=True):
     version: int = VERSION
-    files: list[msgspec.Raw]
+    files: list[Any]
 
 
 def copy_import_records(catalog: Catalog, output: Path) -> None:
     """Joins what `import` noted of each file that it read."""
-    files: dict[bytes, msgspec.Raw] = {}
-    for path in (home / IMPORT_RECORD for home in (output, *catalog.paths)):
-        try:
-            data = read_file(path, path.stat().st_size)
-            record = msgspec.json.decode(data, type=_ImportRecord)
-        except FileNotFoundError:
-            continue
-        except (OSError, ValueError, msgspec.MsgspecError, RecursionError) as error:
-            catalog.warn(f"cannot read {path} ({error}); no {IMPORT_RECORD} was merged")
+    files = {}
+    for path in filter(Path.exists, (home / IMPORT_RECORD for home in (output, *catalog.paths))):
+        if not (record := read_document(path, _ImportRecord)):
+            catalog.warn(f"cannot read {path}, so no {IMPORT_RECORD} was merged")
             return
-        if record.version > VERSION:
-            raise newer_version(path, record.version)
-        files |= {bytes(file): file for file in record.files}
+        files |= {encode_document(file): file for file in record.files}
     if files:
         with Directory.open(output) as root:
-            root.replace(IMPORT_RECORD, msgspec.json.encode(_ImportRecord(files=[*files.values()])))
+            root.replace(IMPORT_RECORD, encode_document(_ImportRecord(files=[*files.values()])))

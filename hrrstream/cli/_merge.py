@@ -2,7 +2,7 @@
 
 Rows keep their process and seq, and blobs and losses come along. A process that is in two of
 the inputs is refused, since it would count twice. With filters or a window the result
-is an excerpt, whose rows are numbered afresh.
+is an excerpt, where the rows that were left out do not count as lost.
 
   hrrstream merge node1 node2 -o job
   hrrstream merge run -o run-arrow --sink arrow

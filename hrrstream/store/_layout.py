@@ -83,7 +83,7 @@ def read_file(path: Path, limit: int) -> bytes:
         return file.read(min(os.fstat(file.fileno()).st_size, limit))
 
 
-def encode_document(document: msgspec.Struct) -> bytes:
+def encode_document(document: object) -> bytes:
     try:
         compact = msgspec.json.encode(document)
     except UnicodeEncodeError:

@@ -29,14 +29,18 @@ def sink_losses(catalog: Catalog) -> dict[str, dict[str, int]]:
 
 def unattributed_losses(catalog: Catalog) -> int:
     """Rows in no file that no process's count shows: the sinks were cut off, or had no room."""
+    return sum(unattributed_by_collector(catalog).values())
+
+
+def unattributed_by_collector(catalog: Catalog) -> dict[str, int]:
     known: Counter[str] = Counter()
     for recording in catalog.recordings:
         known[recording.collector] += recording.survey.missing
     losses = _by_collector(catalog)
-    total = 0
+    rest = {}
     for info in catalog.whole_collectors():
         readable = [
             losses[info.id][sink].total() for sink in info.sinks if sink in READABLE.values()
         ]
-        total += max(min(readable, default=0) - known[info.id], 0)
-    return total
+        rest[info.id] = max(min(readable, default=0) - known[info.id], 0)
+    return rest

@@ -15,6 +15,7 @@ from hrrstream.store._blobs import digests_in, read_blob
 from hrrstream.store._clocks import Clock, align
 from hrrstream.store._events_file import READABLE, EventsFile, Warn, size_on_disk
 from hrrstream.store._index import Extent
+from hrrstream.store._layout import is_excerpt
 from hrrstream.store._ranges import Ranges
 from hrrstream.store._stored_directory import StoredDirectory
 
@@ -74,12 +75,16 @@ class Recording:
         counts = [c for m in manifests for c in m.sinks.values() if c.suffix in READABLE]
         survey.next_seq = max([survey.next_seq, *(c.next_seq for c in counts)])
         survey.rotated = min(manifest.first_seq for manifest in manifests)
-        if any(manifest.rotating for manifest in manifests):
+        if rotating := any(manifest.rotating for manifest in manifests):
             survey.rotated = stored.start if survey.rows else survey.next_seq
             survey.final |= not survey.rows and any(manifest.final for manifest in manifests)
         if survey.rows:
             survey.rotated = min(survey.rotated, stored.start)
-        if not filtered:
+        if is_excerpt(self.collector):
+            given = max((c.rows + sum(c.lost.values()) for c in counts), default=0)
+            absent = max(given - survey.rows, 0)
+            survey.rotated, survey.missing = (absent, 0) if rotating else (0, absent)
+        elif not filtered:
             survey.missing = max(survey.next_seq - survey.rotated - stored.count(), 0)
         return survey
 

@@ -68,7 +68,7 @@ def test_a_window_loads_only_its_batches(tmp_path, kind, monkeypatch):
     rows, decode, decoded = rows_of(batches), Batch.decode, []
     monkeypatch.setattr(Batch, "decode", lambda frame: decoded.append(1) or decode(frame))
     window = Filter(start_ts=rows[205].ts, end_ts=rows[214].ts)
-    assert list(Capture(tmp_path, filter=window).records()) == rows[205:215]
+    assert list(Capture(tmp_path)._filtered(window).records()) == rows[205:215]
     assert len(decoded) == 2
     assert Capture(tmp_path).time_range() == (rows[0].ts, rows[-1].ts)
 
@@ -78,7 +78,7 @@ def test_a_window_keeps_an_earlier_span_that_never_ended(tmp_path, kind):
     first, last = stream(1, 100)
     unended = first.replace(table=with_open_span(first, "hung")._open_table)
     store(tmp_path, [unended, last], [kind])
-    records = Capture(tmp_path).records(Filter(start_ts=last.end_ts))
+    records = Capture(tmp_path)._filtered(Filter(start_ts=last.end_ts)).records()
     assert next(records).name == "hung"
 
 
@@ -179,14 +179,19 @@ def test_merge_refuses_to_count_a_process_twice(tmp_path):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_an_excerpt_has_the_losses_of_the_original_and_no_others(tmp_path, kind):
+def test_an_excerpt_keeps_seq_and_has_the_losses_of_the_original_and_no_others(tmp_path, kind):
     whole, part = tmp_path / "whole", tmp_path / "part"
     batches = stream(30, 30, 4, 30, 30, rank=0)
     del batches[2]
     store(whole, [*batches, *stream(50, process=2, rank=1)])
+    lost = {"archive": {"no_space": 4, "stalled": 3}}
+    record = CollectorInfo(
+        id="contract", host="example", pid=1, ended_ts=1, sinks=[*lost], lost=lost
+    )
+    write_collector(whole, record)
     rows = rows_of(batches)
     name, start = rows[0].name, rows[40].ts
-    expected = list(Capture(whole).records(Filter(names=(name,), ranks=(0,), start_ts=start)))
+    expected = [row for row in rows if row.name == name and row.ts >= start]
     assert 0 < len(expected) < 80
 
     options = ["--name", name, "--rank", 0, "--start", f"@{start}", "--sink", kind]
@@ -195,9 +200,8 @@ def test_an_excerpt_has_the_losses_of_the_original_and_no_others(tmp_path, kind)
     cli("replay", part, "-o", tmp_path / "replayed", status=None)
     for path in (part, tmp_path / "again", tmp_path / "replayed"):
         excerpt = Capture(path)
-        assert [(x.ts, x.id, x.args) for x in excerpt.records()] == [
-            (x.ts, x.id, x.args) for x in expected
-        ]
+        assert list(excerpt.records()) == expected
+        assert excerpt.lost == 7 - 3 * (path.name == "replayed")  # It carries only batches.
         assert [(x.rank, x.events, x.lost) for x in excerpt.processes] == [(0, len(expected), 4)]
     together, [warning] = read(whole, part)
     assert together == read(whole)[0] and f"leaving out {part}" in warning
@@ -210,8 +214,23 @@ def test_an_excerpt_of_a_whole_capture_is_whole(tmp_path):
     excerpt = Capture(tmp_path / "end")
     assert excerpt.lost == 0 and [x.complete for x in excerpt.processes if x.process == 1] == [True]
     assert [span.name for span in excerpt.open_spans(2)] == ["x"]
+    assert "rotated" not in cli("info", tmp_path / "end").stdout
+    (tmp_path / "end/example/pid-1001/events-0.hrrz").unlink()
+    assert Capture(tmp_path / "end").lost == 20
     said = cli("merge", tmp_path / "a", "-o", tmp_path / "none", "--name", "absent").stderr
     assert "no event passes" in said and read(tmp_path / "none") == ([], [])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_excerpt_of_many_batches_has_each_row_once(tmp_path, kind):
+    rows = rows_of(batches := stream(3, 12_000, 3, 12_000, 2, 0, 11_000, 3))
+    store(tmp_path / "a", batches)
+    names = ["--name", "step", "--name", "link", "--name", "gemm", "--end", f"@{rows[-20].ts}"]
+    cli("merge", tmp_path / "a", "-o", tmp_path / "part", "--sink", kind, *names)
+    expected = [row for row in rows[:-19] if row.name in names]
+    assert read(tmp_path / "part") == (expected, [])
+    (process,) = Capture(tmp_path / "part").processes
+    assert (process.events, process.lost, process.complete) == (len(expected), 0, True)
 
 
 def test_merge_joins_what_import_noted(tmp_path):
