@@ -7,6 +7,7 @@ from hrrstream.model._batch import Batch
 from hrrstream.model._errors import UsageError
 from hrrstream.sinks._context import SinkContext
 from hrrstream.store._appender import Format
+from hrrstream.store._events_file import READABLE
 from hrrstream.store._file_writer import FileWriter
 from hrrstream.store._shared_output import SharedOutput
 
@@ -33,6 +34,15 @@ class FileSink(abc.ABC):
 
     __writer: FileWriter | None = None
     __bytes_written = 0
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        suffix = vars(cls).get("suffix")
+        if suffix in READABLE and not cls.__module__.startswith("hrrstream.sinks."):
+            raise UsageError(
+                f"readers and repair take .{suffix} files for those of the sink "
+                f"{READABLE[suffix]}; give {cls.__name__} another suffix"
+            )
 
     @abc.abstractmethod
     def encode(self, batch: Batch) -> bytes | bytearray | memoryview:
@@ -69,7 +79,7 @@ class FileSink(abc.ABC):
         if self.__writer:
             self.__writer.flush()
 
-    def sync(self) -> None:
+    def _sync_to_disk(self) -> None:
         """Returns once what was written survives a power cut."""
         if self.__writer:
             self.__writer.sync()

@@ -76,7 +76,7 @@ class CaptureWriter:
     def flush(self) -> None:
         """Returns once all that was written is on disk."""
         for sink in self._sinks:
-            sink.sync()
+            sink._sync_to_disk()
         self._report()
 
     def _count_lost(self, cause: str, rows: int) -> None:

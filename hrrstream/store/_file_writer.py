@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import math
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
@@ -55,28 +56,30 @@ class FileWriter:
         self._rotation = None
         if context.keep_ns is not None or context.max_bytes is not None:
             self._rotation = Rotation(context.keep_ns, context.max_bytes, lambda: shared.most_sinks)
+        self._lock = threading.Lock()
+        if context.keep_ns is not None:
+            shared.chores[name] = self._age_if_idle
 
     def write(self, batch: Batch) -> None:
         key = batch.collector, batch.process.process
-        stream = self._streams.get(key) or self._begin(key, batch)
-        if stream is None:
-            return
-        if batch.blobs:
-            self._store_blobs(stream, batch)
-        for part in stream.unstored(batch):
-            for piece in self._pieces(part):
-                self._store(stream, piece)
-        if batch.final:
-            self._finish(self._streams.pop(key))
-        if self._rotation:
-            self._rotate(self._rotation)
+        with self._lock:
+            stream = self._streams.get(key) or self._begin(key, batch)
+            if stream is None:
+                return
+            blobs = self._store_blobs(stream, batch) if batch.blobs else None
+            for part in stream.unstored(batch):
+                for piece in self._pieces(part):
+                    self._store(stream, piece)
+            if blobs and self._rotation:  # Only now, as the rows may have begun another file.
+                self._rotation.used += stream.hold(blobs)
+            if batch.final:
+                self._finish(self._streams.pop(key))
+            if self._rotation:
+                self._rotate(self._rotation)
 
     def flush(self) -> None:
-        if rotation := self._rotation:
-            for stream in self._streams.values():
-                if stream.file and rotation.is_full(stream.file, len(self._streams)):
-                    self._start_next_file(stream)
-            self._rotate(rotation)
+        with self._lock:
+            self._age()
         self._shared.syncer.ask()
 
     def sync(self) -> None:
@@ -85,12 +88,28 @@ class FileWriter:
 
     def close(self) -> None:
         try:
-            while self._streams:
-                self._finish(self._streams.popitem()[1])
-            if self._rotation:
-                self._rotate(self._rotation)
+            with self._lock:
+                self._shared.chores.pop(self._name, None)
+                while self._streams:
+                    self._finish(self._streams.popitem()[1])
+                self._age()
         finally:
             self._shared.leave(self._name)
+
+    def _age(self) -> None:
+        if rotation := self._rotation:
+            for stream in self._streams.values():
+                if stream.file and rotation.is_full(stream.file, len(self._streams)):
+                    self._start_next_file(stream)
+            self._rotate(rotation)
+
+    def _age_if_idle(self) -> None:
+        """On the sync thread, since nobody calls a sink while the job emits nothing."""
+        if self._lock.acquire(blocking=False):  # A stuck write must not hold up others' syncs.
+            try:
+                self._age()
+            finally:
+                self._lock.release()
 
     def _begin(self, key: tuple[str, int], batch: Batch) -> Stream | None:
         if key in self._refused:
@@ -129,9 +148,8 @@ class FileWriter:
 
     def _store(self, stream: Stream, batch: Batch) -> None:
         rows, rotation = len(batch), self._rotation
-        data = memoryview(self._encode(batch) if rows or not self._format.indexed else b"").cast(
-            "B"
-        )
+        encoded = self._encode(batch) if rows or not self._format.indexed else b""
+        data = memoryview(encoded).cast("B")
         if rotation and len(data) > rotation.largest_batch() and _worth_splitting(batch, len(data)):
             self._store_in_parts(stream, batch, len(data), rotation)
             return
@@ -207,19 +225,18 @@ class FileWriter:
         self._open_files[stream.file] = None
         return stream.file
 
-    def _store_blobs(self, stream: Stream, batch: Batch) -> None:
+    def _store_blobs(self, stream: Stream, batch: Batch) -> dict[str, int]:
+        """Returns the sizes of those that were stored."""
+        sizes = {}
         for digest, data in batch.blobs.items():
-            if self._rotation and digest in stream.blobs:
-                continue
             try:
                 stream.directory.store_blob(digest, data, self._shared.reserve)
             except (OSError, Refused) as error:
                 self._context.warn(f"a blob was not stored: {self._describe(error)}")
                 continue
             self._shared.mark_dirty(stream.directory, BLOBS, f"{BLOBS}/{digest}", ".")
-            if self._rotation:
-                stream.blobs[digest] = len(data)
-                self._rotation.used += len(data)
+            sizes[digest] = len(data)
+        return sizes
 
     def _seal(self, stream: Stream) -> None:
         if not (file := stream.file):

@@ -58,6 +58,8 @@ class SharedOutput:
         """The name and suffix of each that is open."""
         self.most_sinks = 0
         """Those that have closed still have their files."""
+        self.chores: dict[str, Callable[[], None]] = {}
+        """By sink: what the sync thread does for it before each sync."""
         self._collector, self._host, self._warn = collector, host, warn
         self._presence = Presence.of(os.getpid())
         self._runs: dict[str, str] = {}
@@ -187,6 +189,8 @@ class SharedOutput:
         if time.monotonic() - self._touched_at > HEARTBEAT_SECONDS / 2:
             self._touched_at = time.monotonic()
             touch_collector(self.root.path, self._host, self._collector)
+        for chore in self.chores.copy().values():
+            chore()
         for directory in self._open_directories():
             self._save(directory, now=False)
         with self._dirty_lock:

@@ -51,6 +51,13 @@ class Stream:
                 found.append(appender)
         return found
 
+    def hold(self, blobs: dict[str, int]) -> int:
+        """Keeps stored blobs for as long as the current file. Returns the bytes that this adds."""
+        again = blobs.keys() & self.blobs.keys()
+        self.directory.release_blobs(again)
+        self.blobs |= blobs
+        return sum(size for digest, size in blobs.items() if digest not in again)
+
     def unstored(self, batch: Batch) -> Iterator[Batch]:
         """The parts of `batch` that these files still lack."""
         if batch.first_seq >= self.stored.stop and (len(batch) or not self.final):

@@ -195,6 +195,13 @@ def test_a_file_sink_cannot_be_given_twice(tmp_path):
     first.close()
 
 
+def test_a_format_of_ones_own_cannot_pass_for_a_built_in_one():
+    with pytest.raises(UsageError, match="give Lines another suffix"):
+
+        class Lines(MessagePackSink):
+            suffix = "jsonl"
+
+
 def test_an_installed_distribution_adds_sinks(tmp_path):
     contents = {
         "tally.py": "class Tally:\n"

@@ -11,15 +11,16 @@ import nanoarrow
 import polars
 import pyarrow
 import pytest
-from helpers import ROOT, cli, missing, need_program, python_program, wait_until
+from helpers import ROOT, cli, python_program, unshare, wait_until
 from stored import KINDS, Sinks, read, rows_of, store, stream, tree, with_open_span
 
 from hrrstream.model._batch import Batch
 from hrrstream.model._errors import Error
 from hrrstream.sinks._repair import record_repair
-from hrrstream.store import _appender
+from hrrstream.store import _appender, _syncer
 from hrrstream.store._blobs import digest_of
 from hrrstream.store._capture import Capture
+from hrrstream.store._process_directory import _NEWS_SECONDS
 from hrrstream.store._repair import trim_tails
 
 pytestmark = pytest.mark.filterwarnings("error::hrrstream.model._errors.CaptureWarning")
@@ -223,11 +224,8 @@ def test_a_full_disk_keeps_a_reserve_and_counts_the_loss(tmp_path):
         shutil.copytree(disk / "run", "{tmp_path}/run")
         print(sinks.lost["archive", "no_space"], sinks.lost["arrow", "no_space"])
     """
-    unshare = [need_program("unshare"), "--map-root-user", "--mount"]
-    if subprocess.run([*unshare, "true"]).returncode:
-        missing("user namespaces")
     printed = subprocess.check_output(
-        [*unshare, *python_program(tmp_path, source)], env=ENVIRONMENT
+        [*unshare("--map-root-user", "--mount"), *python_program(tmp_path, source)], env=ENVIRONMENT
     )
     archive_lost, arrow_lost = map(int, printed.split())
     records, warned = read(tmp_path / "run")
@@ -277,7 +275,7 @@ def test_the_manifest_is_not_rewritten_for_every_batch(tmp_path, monkeypatch):
         for batch in stream(*[1] * 500):
             sinks.write(batch)
             sinks.flush()
-    assert renamed.count("manifest.json") <= 4 + time.monotonic() - began
+    assert renamed.count("manifest.json") <= 4 + (time.monotonic() - began) / _NEWS_SECONDS
 
 
 @pytest.mark.parametrize("kinds", [["archive"], ["arrow"], KINDS])
@@ -311,15 +309,28 @@ def test_a_sink_that_closes_first_does_not_give_away_its_share(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["archive", "arrow"])
-def test_a_time_limit_keeps_the_open_spans_of_a_quiet_process(tmp_path, kind):
+def test_a_time_limit_keeps_the_open_spans_of_a_quiet_process(tmp_path, kind, monkeypatch):
+    monkeypatch.setattr(_syncer, "HEARTBEAT_SECONDS", 0.01)
     batch = with_open_span(stream(5, 0)[0], "stuck").replace(blobs={digest_of(b"x"): b"x"})
     with Sinks(tmp_path, [kind], keep_ns=50_000_000) as sinks:
-        sinks.write(batch)
-        wait_until(lambda: sinks.flush() or not list(tmp_path.glob("*/*/events-0.*")))
+        sinks.write(batch)  # And no call after it, as when the job is idle.
+        wait_until(lambda: not list(tmp_path.glob("*/*/events-0.*")))
         capture = Capture(tmp_path)
         assert (list(capture.records()), capture.lost) == ([], 0)
         assert [span.name for span in capture.open_spans(1)] == ["stuck"]
     assert not list(tmp_path.glob("*/*/blobs/*"))
+
+
+def test_a_blob_stays_as_long_as_the_rows_it_came_with(tmp_path):
+    digests = {}
+    with Sinks(tmp_path, ["jsonl"], max_bytes=40_000) as sinks:
+        for batch in stream(*[10] * 40):
+            data = b"%d" % (batch.sequence // 3)
+            digests[batch.first_seq] = digest_of(data)
+            sinks.write(batch.replace(blobs={digest_of(data): data}))
+            needed = {digests[kept.first_seq] for kept in Capture(tmp_path).batches() if len(kept)}
+            assert {path.name for path in tmp_path.glob("*/*/blobs/*")} == needed
+    assert len(needed) < 14
 
 
 def test_rotation_does_not_leave_a_directory_for_every_process(tmp_path):
