@@ -2,8 +2,9 @@
 
 import functools
 import io
+import itertools
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -20,6 +21,7 @@ from hrrstream.store._raw_file import RawFile
 _CONTINUATION = b"\xff\xff\xff\xff"
 _MAX_METADATA_BYTES = 1 << 20
 _LINES_BYTES = 4 << 20
+_KINDS = {"span", "mark", "counter", "link", "retire", "loss"}
 
 
 def decode(suffix: str, header: bytes, data: bytes, like: Batch) -> Batch:
@@ -29,7 +31,7 @@ def decode(suffix: str, header: bytes, data: bytes, like: Batch) -> Batch:
             array = _arrow_array(header, data)
             rows = batch_from_arrow(array, like.process, like.collector, like.sequence)
         else:
-            rows = batch_of_records(_json_records(data), like)
+            rows = _json_rows(data, like)
     except (
         Error,
         RuntimeError,
@@ -42,12 +44,9 @@ def decode(suffix: str, header: bytes, data: bytes, like: Batch) -> Batch:
     return like.replace(table=rows.table)
 
 
-def batch_of_records(records: list[Record], like: Batch, *, first_seq: int | None = None) -> Batch:
-    """The rows keep their `seq`, unless they are to be numbered from `first_seq`."""
+def batch_of_records(records: Iterable[Record], like: Batch, first_seq: int) -> Batch:
     builder = BatchBuilder()
-    runs = []
-    start = first_seq
-    for index, r in enumerate(records):
+    for r in records:
         builder.add(
             *(r.kind, r.category, r.name, r.ts),
             dur=r.dur,
@@ -60,13 +59,7 @@ def batch_of_records(records: list[Record], like: Batch, *, first_seq: int | Non
             value=r.value,
             args=r.args,
         )
-        if first_seq is None and index + 1 < len(records) and records[index + 1].seq != r.seq + 1:
-            start = r.seq + 1 - len(builder)
-            runs.append(builder.finish(like.process, like.collector, 0, first_seq=start))
-    if first_seq is None or start is None:
-        start = records[-1].seq + 1 - len(builder)
-    runs.append(builder.finish(like.process, like.collector, like.sequence, first_seq=start))
-    return Batch.concat(runs) if len(runs) > 1 else runs[0]
+    return builder.finish(like.process, like.collector, like.sequence, first_seq=first_seq)
 
 
 def identify(suffix: str, file: RawFile, host: str) -> Process | None:
@@ -79,8 +72,9 @@ def identify(suffix: str, file: RawFile, host: str) -> Process | None:
             names = [field.name for field in array.schema.fields]
             row = dict(zip(names, next(iter(array.iter_tuples())), strict=True))
         else:
-            row = msgspec.json.decode(first.partition(b"\n")[0])
-        return Process(process=row["process"], host=host, pid=row["pid"], rank=row["rank"])
+            row = msgspec.json.decode(first.partition(b"\n")[0], type=dict)
+        known = {name: row[name] for name in ("process", "pid", "rank")}
+        return msgspec.convert(known | {"host": host}, Process)
     except (OSError, RuntimeError, ValueError, LookupError, StopIteration, msgspec.DecodeError):
         return None
 
@@ -157,8 +151,14 @@ def _lines_size(file: RawFile, start: int, stop: int) -> int:
     return size if size or zero else file.find((b"\n",), start) + 1 - start
 
 
-def _json_records(data: bytes) -> list[Record]:
+def _json_rows(data: bytes, like: Batch) -> Batch:
     records = msgspec.json.Decoder(Record, strict=False).decode_lines(data)
     if not records:
         raise ValueError("there are only blank lines")
-    return records
+    known = enumerate(record for record in records if record.kind in _KINDS)
+    runs = []
+    # A builder numbers rows consecutively, and within such a run seq less position is constant.
+    for _, numbered in itertools.groupby(known, lambda pair: pair[1].seq - pair[0]):
+        run = [record for _, record in numbered]
+        runs.append(batch_of_records(run, like, run[0].seq))
+    return Batch.concat(runs) if runs else batch_of_records((), like, records[-1].seq + 1)

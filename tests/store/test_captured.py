@@ -9,7 +9,7 @@ import polars
 import pyarrow
 import pytest
 import zstandard
-from helpers import HRRSTREAM, ROOT, cli, missing, need_program, python_program, wait_until
+from helpers import HRRSTREAM, ROOT, cli, python_program, unshare, wait_until
 from stored import read
 
 import hrrstream as hs
@@ -30,10 +30,7 @@ MARKS_UNTIL_TOLD = """
 
 
 def in_pid_namespace():
-    unshare = [need_program("unshare"), "--map-root-user", "--pid", "--fork", "--mount-proc"]
-    if subprocess.run([*unshare, "true"]).returncode:
-        missing("user namespaces")
-    return [*unshare, "--kill-child"]
+    return unshare("--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child")
 
 
 def start(tmp_path, *options, prefix=()):
@@ -71,10 +68,15 @@ def test_the_flight_recorder_keeps_the_end(tmp_path):
 
 
 def test_a_second_run_with_the_same_pid_sets_the_first_aside(tmp_path):
+    # Embedded, because the pid of a collector's child depends on how many threads came before it.
+    source = f"""
+        import sys
+        import hrrstream as hs
+        with hs.Collector("{tmp_path}/run", append=True):
+            hs.mark(sys.argv[1])
+    """
     for name in ("first", "second"):
-        job = python_program(tmp_path, f"import hrrstream as hs; hs.mark({name!r})")
-        words = ["capture", "-o", tmp_path / "run", "--append", "--", *job]
-        subprocess.run([*in_pid_namespace(), *HRRSTREAM, *words], check=True)
+        subprocess.run([*in_pid_namespace(), *python_program(tmp_path, source), name], check=True)
     (aside,) = tmp_path.glob("run/*/pid-*.prev-1")
     for path, name in ((tmp_path / "run", "second"), (aside, "first")):
         assert [record.name for record in read(path)[0] if record.kind == "mark"] == [name]

@@ -13,12 +13,16 @@ from stored import KINDS, SUFFIX, read, rows_of, store, stream
 
 from hrrstream.model._errors import CaptureWarning, Error
 from hrrstream.model._frame import HEADER_SIZE
+from hrrstream.sinks._merge import copy_import_records
 from hrrstream.store._capture import Capture
+from hrrstream.store._catalog import Catalog
 from hrrstream.store._checksum import crc32
 from hrrstream.store._events_file import ignore
-from hrrstream.store._index import ENTRY_SIZE
+from hrrstream.store._index import ENTRY_SIZE, TRAILER_SIZE
+from hrrstream.store._output import prepare_output
 from hrrstream.store._ranges import Ranges
 from hrrstream.store._repair import trim_tails
+from hrrstream.store._rotated import read_rotated
 from hrrstream.store._stored_directory import open_directory
 
 BATCHES = stream(3, 4, 2)
@@ -131,21 +135,73 @@ def test_a_declared_size_is_not_believed(tmp_path):
     assert "cut short" in read(tmp_path)[1][0]
 
 
-@pytest.mark.parametrize("name", ["events-0.hrrz", "events-0.idx", "manifest.json"])
-def test_a_newer_major_version_is_refused_and_left_alone(tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "start", "size", "at"),
+    [
+        ("events-0.hrrz", 0, HEADER_SIZE, 12),
+        ("events-0.hrrz", -TRAILER_SIZE, TRAILER_SIZE, 12),
+        ("events-0.idx", 0, ENTRY_SIZE, 4),
+        ("events-0.idx", -TRAILER_SIZE, TRAILER_SIZE, 12),
+    ],
+)
+def test_a_newer_events_file_is_refused_and_left_alone(tmp_path, name, start, size, at):
     store(tmp_path, BATCHES, ["archive", "arrow"])
     path = tmp_path / "example/pid-1001" / name
     data = path.read_bytes()
-    if name == "manifest.json":
-        data = json.dumps(json.loads(data) | {"version": 2}).encode()
-    else:
-        size, at = (HEADER_SIZE, 12) if name.endswith("hrrz") else (ENTRY_SIZE, 4)
-        data = resigned(data, size, at, b"\2")
-    path.write_bytes(data)
+    path.write_bytes(data := data[:start] + resigned(data[start:], size, at, b"\2"))
     for use in (read, trim_tails):
         with pytest.raises(Error, match=rf"{name}.*version 2.*version 1"):
             use(tmp_path)
     assert path.read_bytes() == data
+
+
+@pytest.mark.parametrize(
+    ("name", "use"),
+    [
+        ("manifest.json", read),
+        (".claim", prepare_output),
+        ("import.json", lambda path: copy_import_records(Catalog([path]), path)),
+        ("example/collector-c.json", read),
+        ("example/clock-c.json", read),
+        ("example/rotated-c.json", read_rotated),
+        ("example/pid-1001/manifest.json", read),
+        ("example/pid-1001/manifest.json", trim_tails),
+    ],
+)
+def test_a_newer_document_is_refused_whatever_else_it_holds(tmp_path, name, use):
+    store(tmp_path, BATCHES)
+    (tmp_path / name).write_text('{"version": 2, "format": "hrrstream", "processes": "new"}')
+    with pytest.raises(Error, match=rf"{name}.*version 2.*version 1"):
+        use(tmp_path)
+
+
+@pytest.mark.parametrize("new", [[1], range(9)])
+@pytest.mark.parametrize("kind", ["arrow", "jsonl"])
+def test_unknown_columns_and_kinds_are_skipped(tmp_path, kind, new):
+    path, data, _ = events(tmp_path, [kind])
+    next(path.parent.glob("*.idx")).unlink()
+
+    def changed(row):
+        return {"new": 1} | row | ({"kind": "new"} if row["seq"] in new else {})
+
+    if kind == "jsonl":
+        path.write_text(
+            "".join(json.dumps(changed(json.loads(x))) + "\n" for x in data.splitlines())
+        )
+    else:
+        table = pyarrow.ipc.open_stream(data).read_all()
+        schema = table.schema.insert(0, pyarrow.field("new", pyarrow.int64()))
+        with pyarrow.ipc.new_stream(path, schema) as out:
+            out.write(pyarrow.Table.from_pylist([*map(changed, table.to_pylist())], schema))
+    trim_tails(tmp_path)
+    assert path.exists() and read(tmp_path)[0] == [row for row in ROWS if row.seq not in new]
+
+
+@pytest.mark.parametrize("line", ["[]", '{"process": "a", "pid": null, "rank": 1}'])
+def test_json_lines_of_another_program_are_named(tmp_path, line):
+    (tmp_path / "events-0.jsonl").write_text(line + "\n")
+    records, [warning] = read(tmp_path)
+    assert not records and "too damaged" in warning
 
 
 def test_unknown_fields_and_files_are_skipped(tmp_path):
