@@ -142,7 +142,7 @@ class _ImportRecord(msgspec.Struct, kw_only=True):
 
 def copy_import_records(catalog: Catalog, output: Path) -> None:
     """Joins what `import` noted of each file that it read."""
-    files = {}
+    files: dict[bytes, Any] = {}
     for path in filter(Path.exists, (home / IMPORT_RECORD for home in (output, *catalog.paths))):
         if not (record := read_document(path, _ImportRecord)):
             catalog.warn(f"cannot read {path}, so no {IMPORT_RECORD} was merged")

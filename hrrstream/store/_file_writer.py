@@ -148,8 +148,11 @@ class FileWriter:
 
     def _store(self, stream: Stream, batch: Batch) -> None:
         rows, rotation = len(batch), self._rotation
-        encoded = self._encode(batch) if rows or not self._format.indexed else b""
-        data = memoryview(encoded).cast("B")
+        data: Buffer
+        if rows:
+            data = memoryview(self._encode(batch)).cast("B")
+        else:  # Without the sink's own code, since the sync thread comes here too.
+            data = b"" if self._format.indexed else batch.encode()
         if rotation and len(data) > rotation.largest_batch() and _worth_splitting(batch, len(data)):
             self._store_in_parts(stream, batch, len(data), rotation)
             return
