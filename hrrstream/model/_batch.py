@@ -11,7 +11,7 @@ import msgspec
 from hrrstream import _native
 from hrrstream.model._errors import Error, UsageError
 from hrrstream.model._filter import Filter
-from hrrstream.model._frame import Bytes, Description, decode_frame, encode_frame
+from hrrstream.model._frame import Bytes, Description, checked_level, decode_frame, encode_frame
 from hrrstream.model._stats import Stats
 from hrrstream.model._structs import Process, Record
 
@@ -98,8 +98,7 @@ class Batch:
         `level` is zstd's, up to 22. Levels above 1 are smaller and much slower to write.
         """
         if level not in self._frames:
-            if not 1 <= level <= 22:
-                raise UsageError(f"{level} is not a compression level; give one from 1 to 22")
+            checked_level(level)
             description = Description(self.process, self.collector, self.sequence)
             frame = encode_frame(description, self.table, self._open_table, self.final, level)
             self._frames[level] = frame

@@ -9,7 +9,7 @@ import msgspec
 import zstandard
 
 from hrrstream import _native
-from hrrstream.model._errors import Error
+from hrrstream.model._errors import Error, UsageError
 from hrrstream.model._structs import Process, with_valid_text
 
 Bytes: TypeAlias = bytes | bytearray | memoryview
@@ -151,6 +151,12 @@ def read_header(buffer: Bytes) -> FrameHeader:
         final=bool(flags & _FINAL),
         unended=bool(flags & _UNENDED),
     )
+
+
+def checked_level(level: int) -> int:
+    if not (isinstance(level, int) and 1 <= level <= 22):
+        raise UsageError(f"{level!r} is not a compression level; give one from 1 to 22")
+    return level
 
 
 def encode_frame(
