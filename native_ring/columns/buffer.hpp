@@ -76,6 +76,13 @@ class Buffer {
       grow(bytes);
     return end_;
   }
+  // The same for a writer that has got as far as `end` without committing.
+  char* reserve_after(char* end, size_t bytes) {
+    if (size_t(limit_ - end) > bytes) [[likely]]
+      return end;
+    commit(end);
+    return reserve(bytes);
+  }
   void commit(char* end) { end_ = end; }
   char* extend(size_t bytes) { return std::exchange(end_, reserve(bytes) + bytes); }
   void truncate(size_t size) { end_ = start_ + size; }

@@ -39,30 +39,31 @@ JsonArgs::JsonArgs(const Table& table)
 
 void JsonArgs::put(Buffer& out, const Shape& shape) {
   if (shape.fields.empty()) return;
+  // Locals, since any write of a char might change a member for all that the compiler knows.
   const size_t start = out.size();
+  Cursor* const cursors = cursors_.data();
+  char* end = out.data() + start;
   for (const uint32_t field : shape.fields) {
-    Cursor& cursor = cursors_[field];
+    Cursor& cursor = cursors[field];
     const int64_t word = *cursor.next++;
-    char* end =
-        cursor.label.write(out.reserve(cursor.label.size() + Snippet::kSlack + kMaxNumberText));
-    out.commit(end);
-    switch (cursor.type) {
-      case FieldType::integer:
-        out.commit(write_integer(end, word));
-        break;
-      case FieldType::real:
-        put_json(out, std::bit_cast<double>(word));
-        break;
-      case FieldType::text:
-        out.put(strings_.at(word));
-        break;
-      case FieldType::packed:
-        out.put(packed_.at(word));
-        break;
+    const FieldType type = cursor.type;
+    end = out.reserve_after(end, cursor.label.size() + Snippet::kSlack + kMaxNumberText);
+    end = cursor.label.write(end);
+    if (type == FieldType::integer) {
+      end = write_integer(end, word);
+      continue;
     }
+    out.commit(end);
+    if (type == FieldType::real) {
+      put_json(out, std::bit_cast<double>(word));
+    } else {
+      out.put((type == FieldType::text ? strings_ : packed_).at(word));
+    }
+    end = out.reserve(1);
   }
+  *end = '}';
+  out.commit(end + 1);
   out.data()[start] = '{';
-  out.put('}');
 }
 
 size_t JsonArgs::measure(const Shape& shape) {

@@ -51,12 +51,14 @@ class RecordRows {
     const bool has_parent = header.flags() & shared::kParent;
     uint32_t shapes[kMost];
     size_t count = 0;
-    for (size_t at = 0; count < kMost && at + stride <= words.size(); at += stride) {
-      const Plan* plan = plan_for({words[at]});
-      if (!plan || plan->layout != first.layout ||
-          (has_parent && words[at + 2] - 1 >= shared::kMaxId))
-        break;
-      shapes[count++] = plan->shape;
+    const std::span<const Plan> plans = plans_;
+    const uint32_t layout = first.layout;
+    const size_t most = std::min(kMost, words.size() / stride);
+    for (const uint64_t* at = words.data(); count < most; at += stride) {
+      const uint32_t site = shared::Header{*at}.site();
+      if (site >= plans.size() || plans[site].header != *at || plans[site].layout != layout) break;
+      if (has_parent && at[2] - 1 >= shared::kMaxId) break;
+      shapes[count++] = plans[site].shape;
     }
     if (count < kFew) return 0;
 
