@@ -3,7 +3,6 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from hrrstream.model._batch import Batch
@@ -15,7 +14,8 @@ from hrrstream.store._layout import ARCHIVE, events_file, index_file
 
 Buffer = bytes | bytearray | memoryview
 
-_ZEROS = bytes(32 << 10)
+# The end of a file stays in the page cache for live readers. The rest has been synced by then.
+_CACHED_BYTES, _STEP = 64 << 20, 8 << 20
 
 
 class Format(NamedTuple):
@@ -98,6 +98,7 @@ class Appender:
         except BaseException:
             self._roll_back()
             raise
+        self._uncache(len(data))
         self.size += len(data)
         self.rows += len(batch)
         self.batches += 1
@@ -130,9 +131,16 @@ class Appender:
         # until the first bytes go in, last, it reads as zeros: to Arrow, the end of the stream.
         view = memoryview(data)
         write_at(descriptor, view[-1:], self.size + len(view) - 1)
-        for start, stop in _without_zeros(view, commit, len(view) - 1, self.size):
-            write_at(descriptor, view[start:stop], self.size + start)
+        write_at(descriptor, view[commit:-1], self.size + commit)
         write_at(descriptor, view[:commit], self.size)
+
+    def _uncache(self, growth: int) -> None:
+        """A fast writer would crowd the job's own files out of memory, and pay for fresh pages."""
+        start, stop = ((size - _CACHED_BYTES) // _STEP for size in (self.size, self.size + growth))
+        if 0 <= start < stop:
+            with contextlib.suppress(OSError):
+                span = start * _STEP, (stop - start) * _STEP
+                os.posix_fadvise(self._descriptors[0], *span, os.POSIX_FADV_DONTNEED)
 
     def _append_index(self, data: bytes) -> None:
         write_at(self._descriptors[-1], data, self.index_size)
@@ -143,14 +151,3 @@ class Appender:
         for descriptor, size in zip(self._descriptors, (self.size, self.index_size), strict=False):
             with contextlib.suppress(OSError):
                 os.ftruncate(descriptor, size)
-
-
-def _without_zeros(view: memoryview, start: int, stop: int, base: int) -> Iterator[tuple[int, int]]:
-    """The stretches that need writing. Null columns, a third of an Arrow file, stay holes."""
-    step = len(_ZEROS)
-    for block in range(start + -(base + start) % step, stop - step, step):
-        if _ZEROS.startswith(view[block : block + step]):
-            if start < block:
-                yield start, block
-            start = block + step
-    yield start, stop

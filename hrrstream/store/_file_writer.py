@@ -19,6 +19,8 @@ from hrrstream.store._stream import Stream
 
 _MOST_OPEN_FILES = 32
 _FEWEST_ROWS = 16
+# Keeps the disk at work beside a quick writer, so that little is left to wait for at the end.
+_MOST_UNSYNCED_BYTES = 16 << 20
 
 
 class Context(Protocol):
@@ -47,7 +49,7 @@ class FileWriter:
         shared: SharedOutput,
         context: Context,
     ) -> None:
-        self.bytes_written = 0
+        self.bytes_written = self._unsynced = 0
         self._name, self._format, self._encode = name, format, encode
         self._shared, self._context = shared, context
         self._streams: dict[tuple[str, int], Stream] = {}
@@ -198,6 +200,10 @@ class FileWriter:
         file = self._writable_file(stream)
         with self._accounting(stream, file):
             file.append(batch, data, state)
+        self._unsynced += len(data)
+        if self._unsynced > _MOST_UNSYNCED_BYTES:
+            self._unsynced = 0
+            self._shared.syncer.ask()
 
     @contextlib.contextmanager
     def _accounting(self, stream: Stream, file: Appender) -> Iterator[None]:
