@@ -1,4 +1,4 @@
-"""What anyone computing from a capture has to be told: lost events and missing ranks."""
+"""Words for processes: their names, the events they lost and the ranks that are missing."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -68,3 +68,13 @@ def _name_runs(runs: Sequence[tuple[int, int]]) -> str:
 def process_label(process: Process) -> str:
     pid = f"pid {process.pid}"
     return pid if process.rank is None else f"rank {process.rank} ({pid})"
+
+
+def short_command(process: Process, most: int = 100) -> str:
+    """Without the directories of the program, or of an interpreter's script."""
+    words = list(process.command)
+    for index, word in enumerate(words[:2]):
+        if index == 0 or (words[0].startswith("python") and word.startswith("/")):
+            words[index] = word.rpartition("/")[2]
+    command = " ".join(words)
+    return command if len(command) <= most else command[: most - 1] + "…"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
-from hrrstream.analysis._caveats import losses, missing_ranks
+from hrrstream.analysis._caveats import losses, missing_ranks, short_command
 from hrrstream.model._errors import Error
 from hrrstream.model._filter import Filter
 from hrrstream.model._frame import DamagedFrame
@@ -22,7 +22,6 @@ from hrrstream.store._losses import sink_losses, unattributed_losses
 from hrrstream.store._manifest import read_index
 from hrrstream.store._rotated import read_rotated
 
-_COMMAND_WIDTH = 100
 _MOST_NAMED = 20
 
 
@@ -80,7 +79,7 @@ def process_columns(capture: Capture, processes: list[Process]) -> dict[str, lis
         "lost": [f"{p.lost:,}" for p in processes],
         "ended": [_ending(capture, p) for p in processes],
         "complete": ["yes" if p.complete else "no" for p in processes],
-        "command": [_command(p) for p in processes],
+        "command": [short_command(p) for p in processes],
     }
     return {title: cells for title, cells in columns.items() if any(cells)}
 
@@ -180,12 +179,6 @@ def _ending(capture: Capture, process: Process) -> str:
     if last.running and not last.survey.final:
         return "running"
     return "yes" if process.complete else "unknown"
-
-
-def _command(process: Process) -> str:
-    words = [word.rpartition("/")[2] for word in process.command[:1]] + process.command[1:]
-    text = " ".join(words)
-    return text if len(text) <= _COMMAND_WIDTH else text[: _COMMAND_WIDTH - 3] + "..."
 
 
 def _clock(ts: int) -> str:

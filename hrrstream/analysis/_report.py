@@ -10,11 +10,11 @@ import msgspec
 
 from hrrstream import _native
 from hrrstream.analysis import _report_sections as sections
-from hrrstream.analysis._caveats import process_label
+from hrrstream.analysis._caveats import process_label, short_command
 from hrrstream.analysis._selection import Selection
 from hrrstream.analysis._status import Status, assess, fate
 from hrrstream.analysis._summary import summarize
-from hrrstream.analysis._timeline import short_command, timeline_bytes
+from hrrstream.analysis._timeline import timeline_bytes
 from hrrstream.live._states import ProcessState
 from hrrstream.live._stored import stored_states
 from hrrstream.model._text import printable
@@ -94,7 +94,7 @@ def _overview(selection: Selection, states: list[ProcessState], window: tuple[in
         return _native.overview_writer(options, blocks, points)
 
     return b"".join(
-        timeline_bytes(selection, make_writer, window, None, arrows=False, processes=processes)
+        timeline_bytes(selection, make_writer, window, None, exported=False, processes=processes)
     )
 
 

@@ -5,11 +5,10 @@ import html
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from hrrstream.analysis._caveats import process_label
+from hrrstream.analysis._caveats import process_label, short_command
 from hrrstream.analysis._selection import Selection
 from hrrstream.analysis._status import Status, fate, format_fields, place
 from hrrstream.analysis._summary import Row, Summary, format_cell, owner_label
-from hrrstream.analysis._timeline import short_command
 from hrrstream.live._states import ProcessState
 from hrrstream.model._structs import Record
 from hrrstream.model._text import format_duration, printable

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from hrrstream import _native
-from hrrstream.analysis._caveats import process_label
+from hrrstream.analysis._caveats import process_label, short_command
 from hrrstream.analysis._selection import Selection
 from hrrstream.model._errors import CaptureWarning
 from hrrstream.model._structs import Process, with_valid_text
@@ -22,17 +22,17 @@ def timeline_bytes(
     extent: tuple[int, int],
     scratch_directory: Path | None,
     *,
-    arrows: bool = True,
+    exported: bool = True,
     processes: Sequence[Process] | None = None,
 ) -> Iterator[bytes]:
-    """The writer's output, piece by piece."""
+    """The writer's output, piece by piece. Only an export has arrows, and says what it lacks."""
     processes = selection.processes if processes is None else processes
     several_hosts = len({process.host for process in processes}) > 1
     survey = selection.with_share(0.1)
-    reading = selection.with_share(0.4 if arrows else 0.5)
+    reading = selection.with_share(0.4 if exported else 0.5)
     with tempfile.TemporaryFile(dir=scratch_directory) as scratch:
         writer = make_writer(_native.WriterOptions(scratch.fileno(), SORT_MEMORY, *extent))
-        for process in processes if arrows else ():
+        for process in processes if exported else ():
             for batch in survey.batches(process, with_open_spans=True):
                 writer.survey(batch.table, process.process)
         for process in processes:
@@ -47,10 +47,9 @@ def timeline_bytes(
                 before, more = writer.drained, writer.drain()
                 selection.advance((writer.drained - before) / 2)
                 yield writer.take()
-    if writer.arrows_left_out:
+    for what, count in writer.left_out().items() if exported else ():
         warnings.warn(
-            f"{writer.arrows_left_out:,} flow arrows were left out to bound memory; "
-            "export a window to get them all",
+            f"the timeline leaves out {what} ({count:,}); `--format jsonl` keeps every row",
             CaptureWarning,
             stacklevel=2,
         )
@@ -59,13 +58,3 @@ def timeline_bytes(
 def _title(process: Process, with_host: bool) -> str:
     words = [process_label(process), *([f"on {process.host}"] if with_host else [])]
     return " ".join([*words, short_command(process)]).strip()
-
-
-def short_command(process: Process, most: int = 100) -> str:
-    """Without the directories of the program, or of an interpreter's script."""
-    words = list(process.command)
-    for index, word in enumerate(words[:2]):
-        if index == 0 or (words[0].startswith("python") and word.startswith("/")):
-            words[index] = Path(word).name
-    command = " ".join(words)
-    return command if len(command) <= most else command[: most - 1] + "…"

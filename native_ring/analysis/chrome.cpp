@@ -66,10 +66,10 @@ class ChromeWriter final : public TraceWriter {
 
   void encode(const Row& row, std::string& body) override {
     body += R"(,"cat":)";
-    append_json_string(body, row.kind == Kind::loss ? "loss" : row.category);
+    append_json_string(body, row.category);
     body += R"(,"name":)";
     append_json_string(body, row.name);
-    if (!row.fields.empty() || !row.external.empty() || row.kind == Kind::loss) {
+    if (!row.fields.empty()) {
       body += R"(,"args":)";
       append_args(body, row);
     }
@@ -93,12 +93,17 @@ class ChromeWriter final : public TraceWriter {
   void join(uint64_t arrow, Point here, bool leaving) {
     const auto other = loose_ends_.extract(arrow);
     if (!other) {
-      if (loose_ends_.size() >= kMostLooseEnds) loose_ends_.clear();
+      if (loose_ends_.size() >= kMostLooseEnds) {
+        left_out_[kCrowdedArrows] += std::exchange(loose_ends_, {}).size();
+      }
       loose_ends_.emplace(arrow, here);
       return;
     }
     const Point from = leaving ? here : other.mapped(), to = leaving ? other.mapped() : here;
-    if (to.ts < from.ts) return;
+    if (to.ts < from.ts) {
+      ++left_out_["arrows that point back in time"];
+      return;
+    }
     ++arrows_written_;
     for (const char phase : {'s', 'f'}) {
       start(phase, phase == 's' ? from : to);
@@ -109,7 +114,10 @@ class ChromeWriter final : public TraceWriter {
   }
 
   void write_counter(const Row& row) override {
-    if (!std::isfinite(row.value)) return;  // JSON has no such number
+    if (!std::isfinite(row.value)) {  // JSON has no such number
+      ++left_out_["counter readings that are not finite"];
+      return;
+    }
     start('C', {row.ts, pid_, pid_});
     out_ += R"(,"cat":)";
     append_json_string(out_, row.category);

@@ -1,5 +1,7 @@
 #include "analysis/flows.hpp"
 
+#include <algorithm>
+
 #include "analysis/rows.hpp"
 
 namespace hrrs {
@@ -7,6 +9,7 @@ namespace {
 
 constexpr size_t kMostPages = 1'200'000, kMostLarge = 1'000'000, kMostLinks = 1'000'000;
 constexpr uint8_t kInMany = 15;
+constexpr uint8_t kSourceEnd = 1, kTargetEnd = 2;
 
 // The finalizer of SplitMix64.
 uint64_t mix(uint64_t bits) {
@@ -55,9 +58,21 @@ void Flows::add_link(Key source, Key target) {
     ++left_out_;
     return;
   }
-  const uint64_t arrow = arrow_number(0, 0, links_in_.size() + 1);
-  links_out_.emplace(source, arrow);
-  links_in_.emplace(target, arrow);
+  links_out_.emplace(source, link_ends_.size());
+  links_in_.emplace(target, link_ends_.size());
+  link_ends_.push_back(0);
+}
+
+void Flows::take_links(const Links& links, Key span, uint8_t end, std::vector<uint64_t>& arrows) {
+  if (links.empty()) return;
+  for (auto [link, stop] = links.equal_range(span); link != stop; ++link) {
+    link_ends_[link->second] |= end;
+    arrows.push_back(arrow_number(0, 0, link->second + 1));
+  }
+}
+
+uint64_t Flows::loose_links() const {
+  return link_ends_.size() - std::ranges::count(link_ends_, kSourceEnd | kTargetEnd);
 }
 
 void Flows::survey(const Table& table, int64_t process) {
@@ -70,7 +85,7 @@ void Flows::survey(const Table& table, int64_t process) {
     const bool link = kind == Kind::link;
     const int64_t source = source_process(table, row, process, link || on_gpu[table.shape[row]]);
     if (source && kind == Kind::span) add_child({source, table.parent.at(row)});
-    if (source && link) add_link({source, table.parent.at(row)}, {process, table.id.at(row)});
+    if (link) add_link({source, table.parent.at(row)}, {process, table.id.at(row)});
   }
 }
 
@@ -82,10 +97,7 @@ void Flows::leaving(int64_t process, int64_t id, std::vector<uint64_t>& arrows) 
       arrows.push_back(arrow_number(process, id, child));
     }
   }
-  if (links_out_.empty()) return;
-  for (auto [link, stop] = links_out_.equal_range({process, id}); link != stop; ++link) {
-    arrows.push_back(link->second);
-  }
+  take_links(links_out_, {process, id}, kSourceEnd, arrows);
 }
 
 void Flows::from_parent(int64_t process, int64_t parent, std::vector<uint64_t>& arrows) {
@@ -98,11 +110,8 @@ void Flows::from_parent(int64_t process, int64_t parent, std::vector<uint64_t>& 
   }
 }
 
-void Flows::from_links(int64_t process, int64_t id, std::vector<uint64_t>& arrows) const {
-  if (links_in_.empty()) return;
-  for (auto [link, stop] = links_in_.equal_range({process, id}); link != stop; ++link) {
-    arrows.push_back(link->second);
-  }
+void Flows::from_links(int64_t process, int64_t id, std::vector<uint64_t>& arrows) {
+  take_links(links_in_, {process, id}, kTargetEnd, arrows);
 }
 
 }  // namespace hrrs

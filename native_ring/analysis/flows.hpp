@@ -23,9 +23,10 @@ class Flows {
   // Append the numbers of arrows. Ask once for each span.
   void leaving(int64_t process, int64_t id, std::vector<uint64_t>& arrows);
   void from_parent(int64_t process, int64_t parent, std::vector<uint64_t>& arrows);
-  void from_links(int64_t process, int64_t id, std::vector<uint64_t>& arrows) const;
+  void from_links(int64_t process, int64_t id, std::vector<uint64_t>& arrows);
 
   uint64_t left_out() const { return left_out_; }  // for want of memory
+  uint64_t loose_links() const;                    // those with an end that no span asked for
 
  private:
   struct Key {
@@ -43,16 +44,19 @@ class Flows {
   struct Large {
     uint32_t arrows, taken;
   };
+  using Links = std::unordered_multimap<Key, uint32_t, Hash>;  // to places in `link_ends_`
   static constexpr int kPageBits = 8;
   using Page = std::array<Small, 1 << kPageBits>;
 
   Small* count(Key span, bool create);
   void add_child(Key parent);
   void add_link(Key source, Key target);
+  void take_links(const Links& links, Key span, uint8_t end, std::vector<uint64_t>& arrows);
 
   std::unordered_map<Key, Page, Hash> pages_;
   std::unordered_map<Key, Large, Hash> many_;
-  std::unordered_multimap<Key, uint64_t, Hash> links_out_, links_in_;
+  Links links_out_, links_in_;
+  std::vector<uint8_t> link_ends_;  // a bit for each end that a span has asked for
   uint64_t left_out_ = 0;
 };
 

@@ -43,6 +43,7 @@ struct Reading {
 struct Counter {
   bool sampled;  // from outside the program
   std::map<int64_t, Reading> readings;
+  int64_t not_finite;
 };
 
 std::string shortened(std::string_view text) {
@@ -96,9 +97,9 @@ class OverviewWriter final : public TraceWriter {
   void encode(const Row& row, std::string& body) override {
     const bool loss = row.kind == Kind::loss;
     if (loss) losses_[shortened(row.name)] += row.value;
-    const uint32_t name = name_number(loss ? "loss" : row.category, row.name);
+    const uint32_t name = name_number(row.category, row.name);
     body.append(reinterpret_cast<const char*>(&name), sizeof name).append(1, loss);
-    if (row.fields.empty() && row.external.empty() && !loss) return;
+    if (row.fields.empty()) return;
     key_.clear();
     append_args(key_, row);
     body += shortened(key_);
@@ -157,16 +158,19 @@ class OverviewWriter final : public TraceWriter {
   }
 
   void write_counter(const Row& row) override {
-    if (!std::isfinite(row.value)) return;
     const std::string name = shortened(counter_name(row));
     if (counters_.size() >= kMostCounters && !counters_.contains(name)) {
       counters_hidden_ = true;
       return;
     }
-    const int64_t ts = offset(row.ts);
-    const Reading fresh{ts, row.value, row.value, row.value};
     Counter& counter = counters_[name];
     counter.sampled = row.category == "process";
+    if (!std::isfinite(row.value)) {
+      ++counter.not_finite;
+      return;
+    }
+    const int64_t ts = offset(row.ts);
+    const Reading fresh{ts, row.value, row.value, row.value};
     Reading& reading = counter.readings.try_emplace(ts / reading_width_, fresh).first->second;
     reading.low = std::min(reading.low, row.value);
     reading.high = std::max(reading.high, row.value);
@@ -245,7 +249,8 @@ class OverviewWriter final : public TraceWriter {
          [&](const auto& loss) { text("[", loss.first), real(",", loss.second), out_ += ']'; });
     out_ += R"(,"counters":)";
     list(counters_, [&](const auto& counter) {
-      text("[", counter.first), integer(",", counter.second.sampled), out_ += ',';
+      text("[", counter.first), integer(",", counter.second.sampled);
+      integer(",", counter.second.not_finite), out_ += ',';
       list(counter.second.readings, [&](const auto& entry) {
         const Reading& reading = entry.second;
         integer("", reading.ts), real(",", reading.low), real(",", reading.high);

@@ -167,13 +167,9 @@ class PerfettoWriter final : public TraceWriter {
 
   void encode(const Row& row, std::string& bytes) override {
     const Proto body{bytes};
-    refer(body, categories_, row.kind == Kind::loss ? "loss" : row.category);
+    refer(body, categories_, row.category);
     refer(body, names_, row.name);
     for (const Field& field : row.fields) annotate(body, field);
-    if (!row.external.empty()) annotate(body, {"external", FieldType::text, 0, row.external});
-    if (row.kind == Kind::loss) {
-      annotate(body, {"lost", FieldType::real, std::bit_cast<int64_t>(row.value), {}});
-    }
   }
 
   void write_event(const Event& slice) override {

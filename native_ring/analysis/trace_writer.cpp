@@ -11,7 +11,7 @@ namespace hrrs {
 namespace {
 
 constexpr int32_t kLargestPid = 1 << 22;
-constexpr size_t kDrainEvents = 1 << 15;
+constexpr size_t kDrainEvents = 1 << 15, kMostCounterNames = 1 << 18;
 constexpr uint32_t kUnknown = ~0u;
 constexpr std::string_view kOthers = "(other threads and tracks)";
 
@@ -25,6 +25,14 @@ int32_t TraceWriter::unique_number(int64_t wanted) {
 
 int32_t TraceWriter::thread_number(int64_t tid) {
   return tid == process_.pid ? pid_ : unique_number(tid);
+}
+
+std::map<std::string_view, uint64_t> TraceWriter::left_out() const {
+  auto counts = left_out_;
+  counts[kCrowdedArrows] += flows_.left_out();
+  counts["links to or from something that is not one of its spans"] = flows_.loose_links();
+  std::erase_if(counts, [](const auto& entry) { return !entry.second; });
+  return counts;
 }
 
 void TraceWriter::begin_process(Process process) {
@@ -73,24 +81,37 @@ void TraceWriter::add(const Table& table) {
       if (field.type == FieldType::packed) field.bytes = table.packed.at(field.word);
       fields.push_back(field);
     }
+    const bool loss = shape.kind == Kind::loss;
+    const bool drawn = loss || shape.kind == Kind::span || shape.kind == Kind::mark;
+    if (shape.kind == Kind::retire) {
+      ++left_out_["retirements"];
+    } else if (!drawn && !fields.empty()) {
+      ++left_out_["the fields of counter readings and links"];
+    }
+    if (const uint32_t external = table.external.at(index)) {
+      const bool taken = std::ranges::count(fields, "external", &Field::key);
+      fields.push_back({taken ? "hrrstream.external" : "external", FieldType::text, 0,
+                        table.strings.at(external)});
+    }
+    if (loss) fields.push_back({"lost", FieldType::real, table.value.at(index), {}});
     const uint32_t track = table.track.at(index);
     const Row row{shape.kind,
                   table.ts[index],
-                  table.strings.at(shape.category),
+                  loss ? "loss" : table.strings.at(shape.category),
                   table.strings.at(shape.name),
                   table.strings.at(track),
-                  table.strings.at(table.external.at(index)),
                   std::bit_cast<double>(table.value.at(index)),
                   fields};
 
     if (row.kind == Kind::counter) write_counter(row);
-    if (row.kind != Kind::span && row.kind != Kind::mark && row.kind != Kind::loss) continue;
+    if (!drawn) continue;
     if (track && by_string[track] == kUnknown) by_string[track] = track_timeline(row.track);
     // The span of a whole life would push the main thread's stack down, and make it look busy.
+    const bool of_process = table.strings.at(shape.category) == "process";
     queue(table, index, row,
-          track                       ? by_string[track]
-          : row.category == "process" ? track_timeline("process")
-                                      : thread_timeline(table.tid[index]));
+          track        ? by_string[track]
+          : of_process ? track_timeline("process")
+                       : thread_timeline(table.tid[index]));
   }
 }
 
@@ -152,18 +173,19 @@ bool TraceWriter::drain() {
 std::string TraceWriter::counter_name(const Row& row) {
   std::string name(row.name);
   if (!row.track.empty()) name.append(" (").append(row.track).append(")");
+  if (counter_categories_.size() >= kMostCounterNames) counter_categories_.clear();
+  if (counter_categories_.try_emplace(name, row.category).first->second != row.category) {
+    name.append(" [").append(row.category).append("]");
+  }
   return name;
 }
 
 void TraceWriter::append_args(std::string& out, const Row& row) {
-  const size_t start = out.size();
-  const auto key = [&](std::string_view text) {
-    out += out.size() == start ? '{' : ',';
-    append_json_string(out, text);
-    out += ':';
-  };
+  out += '{';
   for (const Field& field : row.fields) {
-    key(field.key);
+    if (&field != row.fields.data()) out += ',';
+    append_json_string(out, field.key);
+    out += ':';
     switch (field.type) {
       case FieldType::integer:
         append_json_integer(out, field.word);
@@ -179,9 +201,7 @@ void TraceWriter::append_args(std::string& out, const Row& row) {
         break;
     }
   }
-  if (!row.external.empty()) key("external"), append_json_string(out, row.external);
-  if (row.kind == Kind::loss) key("lost"), append_json_real(out, row.value);
-  out += out.size() == start ? "{}" : "}";
+  out += '}';
 }
 
 }  // namespace hrrs

@@ -40,9 +40,12 @@ class TraceWriter {
   std::string take() { return std::exchange(out_, {}); }
 
   uint64_t drained() const { return drained_; }
-  uint64_t arrows_left_out() const { return flows_.left_out(); }
+  // What the output lacks, in words for the user, and how much of each. Ask after the last drain.
+  std::map<std::string_view, uint64_t> left_out() const;
 
  protected:
+  static constexpr std::string_view kCrowdedArrows = "arrows past the limit of memory";
+
   struct Field {
     std::string_view key;
     FieldType type;
@@ -52,9 +55,9 @@ class TraceWriter {
   struct Row {
     Kind kind;
     int64_t ts;
-    std::string_view category, name, track, external;
+    std::string_view category, name, track;
     double value;
-    std::span<const Field> fields;
+    std::span<const Field> fields;  // with the external id and a loss's count among them
   };
   struct Timeline {
     std::string name;
@@ -78,9 +81,9 @@ class TraceWriter {
   virtual void write_counter(const Row& row) = 0;
   virtual void end_process() {}
 
-  // The fields as a JSON object, with the external id and a loss's count among them.
-  static void append_args(std::string& out, const Row& row);
-  static std::string counter_name(const Row& row);
+  static void append_args(std::string& out, const Row& row);  // the fields as a JSON object
+  // Viewers tell counters apart by name alone.
+  std::string counter_name(const Row& row);
 
   // Viewers take pids and tids to be unique, which across hosts and containers they are not.
   // This gives `wanted` if it is still free, and otherwise a number that Linux never uses.
@@ -91,6 +94,7 @@ class TraceWriter {
   int32_t pid_ = 0;
   uint32_t processes_ = 0;
   std::string out_;
+  std::map<std::string_view, uint64_t> left_out_;
 
  private:
   struct Header {
@@ -110,6 +114,7 @@ class TraceWriter {
   std::vector<Timeline> timelines_;
   std::unordered_map<int64_t, uint32_t> by_tid_;
   std::unordered_map<std::string, uint32_t> by_track_;
+  std::unordered_map<std::string, std::string> counter_categories_;  // the first with each name
   uint32_t lanes_written_ = 0;
   std::unordered_set<int32_t> numbers_;
   int32_t spare_number_ = 1 << 23;

@@ -2,6 +2,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/unique_ptr.h>
 
 #include <algorithm>
@@ -91,7 +92,7 @@ void bind_analysis(nb::module_& module) {
              return nb::bytes(bytes.data(), bytes.size());
            })
       .def_prop_ro("drained", &TraceWriter::drained)
-      .def_prop_ro("arrows_left_out", &TraceWriter::arrows_left_out);
+      .def("left_out", &TraceWriter::left_out);
 
   module.def(
       "csv_rows",

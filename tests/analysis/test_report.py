@@ -128,6 +128,7 @@ def test_names_stay_text(browser, tmp_path):
         assert "<img src=x" in tip_at(page, 0.5)
         for section in ("header", "#outcome", "#counters", "#spans", "#kernels", "#losses"):
             assert "<img src=x" in page.locator(section).inner_text()
+        assert "NaN or infinite readings, not plotted: 1" in page.locator("#plots").inner_text()
         assert page.locator("img, b").count() == 0 and page.title() == "<img> · hrrstream"
 
 

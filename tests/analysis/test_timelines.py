@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import re
 import subprocess
 import sys
 from collections import Counter, defaultdict
@@ -181,3 +182,44 @@ def test_a_running_capture_has_its_open_spans(tmp_path):
     events = [(e["ph"], e["name"], e["ts"]) for e in trace["traceEvents"] if e["ph"] != "M"]
     assert events == [("B", "stuck", 0), ("X", "done", 1.5)]
     assert trace["baseTimeNanoseconds"] == T0
+
+
+@pytest.mark.parametrize("format", ["perfetto", "chrome"])
+def test_whatever_a_timeline_lacks_is_counted(tmp_path, format):
+    rows = [
+        span("launch", 100, 10, id=1),
+        kernel("early", 50, 10, id=2, parent=1),
+        row("link", "whole", 100, id=1, parent=2),
+        row("link", "loose", 100, id=1, parent=9),
+        row("retire", "retire", 200, id=1),
+        *(row("counter", "loss", 0, value=float(value)) for value in ("nan", "-inf")),
+        row("counter", "loss", 1, value=1.0, args={"step": 3}),
+    ]
+    said = cli("export", write(tmp_path / "run", rows), "-f", format, "-o", tmp_path / "out").stderr
+    expected = {
+        "links to or from something that is not one of its spans": "1",
+        "retirements": "1",
+        "the fields of counter readings and links": "1",
+    }
+    if format == "chrome":
+        expected["arrows that point back in time"] = "1"
+        expected["counter readings that are not finite"] = "2"
+    assert dict(re.findall(r"leaves out (.*) \((\d+)\)", said)) == expected
+
+
+def test_what_shares_a_name_stays_apart(tmp_path):
+    rows = [
+        row("counter", "rss", 0, value=1.0),
+        row("counter", "rss", 1, value=2.0, category="process"),
+        row("mark", "m", 2, external="r", args={"external": 5}),
+        row("loss", "full", 3, value=4.0),
+    ]
+    result = cli("export", write(tmp_path, rows), "-f", "chrome", "-o", "-")
+    events = json.loads(result.stdout)["traceEvents"]
+    assert result.stderr == ""
+    assert {e["name"]: (e["cat"], e["args"]) for e in events if e["ph"] != "M"} == {
+        "rss": ("user", {"value": 1}),
+        "rss [process]": ("process", {"value": 2}),
+        "m": ("user", {"external": 5, "hrrstream.external": "r"}),
+        "full": ("loss", {"lost": 4}),
+    }

@@ -11,10 +11,10 @@ const amount = (value) => (value && Math.abs(value) < 1e-4 ? value.toExponential
 function startCounters(processes) {
   const byName = new Map(), sampledNames = new Set();
   processes.forEach((process, index) => {
-    for (const [name, sampled, points] of process.counters) {
+    for (const [name, sampled, notFinite, points] of process.counters) {
       if (sampled) sampledNames.add(name);
       if (!byName.has(name)) byName.set(name, []);
-      byName.get(name).push({ label: process.label, end: process.end, ink: INKS[index % INKS.length], points });
+      byName.get(name).push({ label: process.label, end: process.end, ink: INKS[index % INKS.length], notFinite, points });
     }
   });
   element("counters").hidden = !byName.size;
@@ -36,8 +36,15 @@ function addPlot(name, series) {
     key.style.color = ink;
     plot.append(key);
   }
-  plot.append(canvas);
+  const notFinite = series.reduce((sum, each) => sum + each.notFinite, 0);
+  if (notFinite) {
+    const textContent = `\u2003NaN or infinite readings, not plotted: ${notFinite.toLocaleString()}`;
+    plot.append(Object.assign(document.createElement("small"), { className: "tone bad", textContent }));
+  }
   element("plots").append(plot);
+  series = series.filter(({ points }) => points.length);
+  if (!series.length) return;
+  plot.append(canvas);
 
   let low = Infinity, high = -Infinity;
   for (const { points } of series) {
