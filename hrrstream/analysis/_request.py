@@ -7,13 +7,18 @@ import msgspec
 
 from hrrstream.analysis._capture import Capture
 from hrrstream.analysis._selection import Selection
-from hrrstream.analysis._sql import connect, explained
+from hrrstream.analysis._sql import ArrowSource, explained, new_connection
+from hrrstream.model._batch import Batch
 from hrrstream.model._builder import BatchBuilder
 from hrrstream.model._errors import Error
 from hrrstream.model._filter import Filter
+from hrrstream.model._schema import arrow_stream, events_schema
 from hrrstream.model._structs import Record
+from hrrstream.store._coalesce import coalesced
 
 MOST_NODES = 200_000
+# On another host's clock, or inside a batch that was under way, work can precede the request.
+_EARLIER_NS = 60 * 10**9
 _Key = tuple[int, int | None]
 
 # Work done for a request need not carry its id: a batch links to many requests, and a process that
@@ -75,13 +80,20 @@ def _passing(nodes: list[Node], wanted: Filter, capture: Capture) -> list[Node]:
     return [node for node in kept if node.record.process in admitted]
 
 
-def _marked(capture: Capture, external: str) -> list[Record]:
-    selection = Selection(capture, Filter(externals=(external,)))
-    records: list[Record] = []
+def _batches(capture: Capture, wanted: Filter) -> Iterator[Batch]:
+    """Open spans too: where a request hangs, they are the answer."""
+    selection = Selection(capture, wanted)
     for process in selection.processes:
-        for batch in selection.batches(process, with_open_spans=True):
-            records += (record for record in batch if record.kind in ("span", "mark", "link"))
-            _check_size(records, external)
+        yield from coalesced(selection.batches(process))
+        if open_spans := selection.open_spans(process):
+            yield open_spans
+
+
+def _marked(capture: Capture, external: str) -> list[Record]:
+    records: list[Record] = []
+    for batch in _batches(capture, Filter(externals=(external,))):
+        records += (record for record in batch if record.kind in ("span", "mark", "link"))
+        _check_size(records, external)
     return records
 
 
@@ -102,9 +114,10 @@ def _relatives(capture: Capture, marked: list[Record]) -> list[Record]:
         "processes": [span.process for span in spans],
         "ids": [span.id for span in spans],
     }
-    since = capture._filtered(Filter(start_ts=min(span.ts for span in spans)))
-    with explained():
-        rows = connect(since).execute(_RELATIVES, parameters).fetchall()
+    since = Filter(start_ts=max(min(span.ts for span in spans) - _EARLIER_NS, -(2**63)))
+    events = ArrowSource(lambda: arrow_stream(events_schema(), _batches(capture, since)))
+    with explained(), new_connection() as connection:
+        rows = connection.register("events", events).execute(_RELATIVES, parameters).fetchall()
     return [Record(*row[:-1], args=row[-1] and msgspec.json.decode(row[-1])) for row in rows]  # type: ignore[misc]
 
 

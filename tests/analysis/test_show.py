@@ -1,5 +1,5 @@
 import pytest
-from analysis.captures import json_rows, row, span, write
+from analysis.captures import json_rows, process, row, span, write
 from helpers import cli
 
 
@@ -47,6 +47,15 @@ def test_deep_chains_cycles_and_open_spans_are_each_shown_once(tmp_path):
     write(tmp_path, chain, open_spans=[span("stuck", 1, None, id=5000, parent=1, external="r")])
     lines = cli("show", tmp_path, "--external", "r").stdout.splitlines()
     assert len(lines) == 1 + 3001 and sum("not ended" in line for line in lines) == 1
+
+
+def test_work_elsewhere_is_found_while_it_hangs_and_on_a_clock_that_lags(tmp_path):
+    client = process(1), [span("request", 1000, 100, id=1, external="r")]
+    server = process(2), [span("parse", 900, 5, id=2, parent=1)]
+    stuck = span("handle", 890, None, id=1, parent=1, parent_process=1)
+    runs = write(tmp_path / "a", client), write(tmp_path / "b", server, open_spans=[stuck])
+    rows = json_rows("show", *runs, "--external", "r")
+    assert [(r["depth"], r["name"]) for r in rows] == [(0, "request"), (1, "handle"), (2, "parse")]
 
 
 def test_an_unknown_or_absent_id_says_what_to_do(run):
