@@ -16,6 +16,7 @@ from hrrstream.formats._import_chrome_fields import (
     whole_number,
     with_extras,
 )
+from hrrstream.formats._import_input import UnknownFormat
 from hrrstream.formats._import_json import JsonStream
 from hrrstream.formats._import_stage import (
     LATEST,
@@ -269,7 +270,8 @@ class ChromeReader:
         )
         if self._unreadable:
             if not source.events:
-                raise source.error(f"no event is in the Trace Event format ({self._first_fault})")
+                cause = f"no event is in the Trace Event format ({self._first_fault})"
+                raise UnknownFormat(f"{source.path}: {cause}")
             source.warn(
                 f"{self._unreadable:,} of {self._count:,} events could not be read and are "
                 f"counted as lost; the first is {self._first_fault}"

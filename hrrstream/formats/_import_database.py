@@ -1,6 +1,7 @@
 """Opens a SQLite file without changing it, and hands it to the reader for its schema."""
 
 import contextlib
+import shutil
 import sqlite3
 from pathlib import Path
 
@@ -10,13 +11,24 @@ from hrrstream.formats._import_rpd import read_rpd
 from hrrstream.formats._import_stage import Stage
 
 MAGIC = b"SQLite format 3\0"
+_HOT_JOURNAL = bytes.fromhex("d9d505f920a163d7")
+
+
+def _address(source: Source, path: Path, stage: Stage) -> str:
+    with contextlib.suppress(FileNotFoundError), open(f"{path}-journal", "rb") as journal:
+        if journal.read(len(_HOT_JOURNAL)) == _HOT_JOURNAL:
+            # Part of a transaction is in the file, and only writing can take it out again.
+            source.cut("inside a transaction")
+            for suffix in ("", "-journal"):
+                shutil.copyfile(f"{path}{suffix}", stage.directory / f"unfinished.db{suffix}")
+            return (stage.directory / "unfinished.db").absolute().as_uri()
+    # A write-ahead log holds rows too. Without one, `immutable` spares a read-only directory.
+    return path.as_uri() + ("?mode=ro" if Path(f"{path}-wal").exists() else "?immutable=1")
 
 
 def read_database(source: Source, path: Path, stage: Stage) -> None:
-    # A write-ahead log holds rows too. Without one, `immutable` spares a read-only directory.
-    mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
     try:
-        connection = sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)
+        connection = sqlite3.connect(_address(source, path.resolve(), stage), uri=True)
         with contextlib.closing(connection) as database:
             database.text_factory = lambda data: data.decode(errors="replace")
             database.row_factory = sqlite3.Row

@@ -1,15 +1,15 @@
 """Archives of AMD's HIP Record & Replay. A record has one time and no length, so it is a mark."""
 
 import hashlib
+import json
 import re
 import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from hrrstream.formats import _import_hrr_calls as calls
+from hrrstream.formats._import_chrome_fields import whole_number
 from hrrstream.formats._import_input import Bytes
 from hrrstream.formats._import_stage import LATEST, Fields, Role, Stage
 
@@ -92,20 +92,18 @@ class _Archive:
         if named := PROCESS_DIRECTORY.fullmatch(self._directory.name):
             self._slot.pid = int(named[1])
         try:
-            text = (self._directory / "manifest.json").read_bytes()
-            manifest = msgspec.json.decode(text, type=dict[str, Any])
+            document = json.loads((self._directory / "manifest.json").read_bytes())
+            manifest = {key.lower(): value for key, value in document.items()}
         except FileNotFoundError:
             return
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except (ValueError, AttributeError, RecursionError):
             self._source.warn("its manifest.json is damaged, so only the records were read")
+            self._slot.complete = False
             return
         self._source.metadata["manifest"] = manifest
-        pid, parent = (
-            number if isinstance(number, int) and 0 < number < LATEST else None
-            for number in (manifest.get("pid"), manifest.get("parent_pid"))
-        )
-        self._slot.pid, self._slot.parent_pid = self._slot.pid or pid or 0, parent
-        self._slot.complete = manifest.get("complete") is not False
+        self._slot.pid = self._slot.pid or whole_number(manifest, "pid") or 0
+        self._slot.parent_pid = whole_number(manifest, "parent_pid") or None
+        self._slot.complete = str(manifest.get("complete")).lower() != "false"
 
     def _find_blobs(self) -> None:
         for pattern in ("blobs/*/*.blob", "code_objects/*.hsaco"):

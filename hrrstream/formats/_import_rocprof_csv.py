@@ -48,10 +48,11 @@ _AGENTS = {
     "sourceagentid": "source_device",
     "destinationagentid": "destination_device",
 }
-_TEXTS = {"startingaddress": "address"} | {
+_TEXTS = {"startingaddress": "address", "address": "address"} | {
     squash(name): name
     for name in ("kernel_name", "counter_name", "counter_value", "instruction_comment")
 }
+_FIELDS = _NUMBERS | _AGENTS | _TEXTS
 _AGENT = re.compile(r"(?:agent|gpu|cpu)?\s*(\d{1,18})(?:[.,]0+)?", re.IGNORECASE)
 _SPREADSHEET_DIGITS = 15
 _MAX_KEPT_ROWS = 100_000
@@ -97,6 +98,14 @@ def _keep_rows(table: Table, kind: str) -> None:
     table.source.notes[f"rows of {kind}, which are not events, kept in import.json"] = len(rows)
 
 
+def _field(index: int, column: str, name: str) -> str:
+    """A column that someone added, such as `PID` or `Start`, must not pass for one of ours."""
+    if column in _FIELDS:
+        return _FIELDS[column]
+    field = re.sub(r"\W+", "_", name.lower()).strip("_")
+    return f"column_{field or index}" if not field or field in _FIELDS.values() else field
+
+
 class _Reader:
     def __init__(self, table: Table, kind: str, columns: list[str], stage: Stage) -> None:
         self.parts: dict[tuple[Any, Any], Part] = {}
@@ -104,20 +113,13 @@ class _Reader:
         self._kind = kind
         self._stage = stage
         self._columns = list(zip(columns, table.header.names, strict=True))
-        self._fields = [
-            _NUMBERS.get(column)
-            or _AGENTS.get(column)
-            or _TEXTS.get(column)
-            or re.sub(r"\W+", "_", name.lower()).strip("_")
-            or f"column_{index}"
-            for index, (column, name) in enumerate(self._columns, 1)
-        ]
+        self._fields = [_field(index, *pair) for index, pair in enumerate(self._columns, 1)]
         self._long_times = self._rounded_times = self._first_rounded = 0
 
     def _parse(self, cells: list[str]) -> Fields:
         row: Fields = {}
         for (column, name), field, cell in zip(self._columns, self._fields, cells, strict=False):
-            if field in ("start", "end") and column in _NUMBERS:
+            if field in ("start", "end"):
                 row[field] = self._time(cell, name)
             elif field == "counter_value":
                 row[field] = self._table.real(cell, name)

@@ -6,7 +6,7 @@ from typing import Any
 
 from hrrstream.formats._import_input import Source
 from hrrstream.formats._import_rocprof import Records
-from hrrstream.formats._import_stage import Fields, Role, Stage, in_range
+from hrrstream.formats._import_stage import Fields, Role, Stage, as_id, in_range
 
 _READ = {"api", "op", "api_ops", "string", "ustring", "kernelapi", "copyapi", "monitor", "metadata"}
 _RENAMED = {"size": "bytes", "stream": "stream_handle", "groupSegmentSize": "group_segment_size"}
@@ -38,7 +38,7 @@ class _Reader:
         if pid is None:
             pid = next(iter(self._processes), 0)
         if pid not in self._processes:
-            self._processes[pid] = Records(self._stage, self._stage.slot(self._source, int(pid)))
+            self._processes[pid] = Records(self._stage, self._stage.slot(self._source, as_id(pid)))
         return self._processes[pid]
 
     def read(self) -> None:
@@ -93,7 +93,7 @@ class _Reader:
             category = _FAMILIES[call[call.lastindex or 0]] if call else "user"
             args |= {"arguments": text} if text else {}
         start, end = in_range(row["start"]), in_range(row["end"])
-        self._records(row["pid"]).call(category, name, start, end, int(row["tid"]), args)
+        self._records(row["pid"]).call(category, name, start, end, as_id(row["tid"]), args)
 
     def _add_operation(self, row: sqlite3.Row) -> None:
         records, args = self._records(row["pid"]), self._details(row["api"])

@@ -243,6 +243,13 @@ def in_range(value: Any) -> int:
     return int(value)
 
 
+def as_id(value: Any) -> int:
+    """A pid or tid. Some writers make up negative ones."""
+    if not -(2**63) <= int(value) < 2**63:
+        raise ValueError(f"{value} is out of range")
+    return int(value)
+
+
 def gpu_track(device: object, stream: object) -> str:
     return f"GPU {device or 0} stream {stream or 0}"
 

@@ -14,10 +14,11 @@ def test_a_directory_with_other_things_in_it(tmp_path):
     for rank in (0, 1):
         write(tmp_path / "in" / f"{rank}.json.gz", gzip.compress(json.dumps(kineto(rank)).encode()))
     write(tmp_path / "in" / "notes.txt", "ran on Tuesday")
+    write(tmp_path / "in" / "scores.json", [{"loss": 0.5}])
     result = cli("import", tmp_path / "in", "-o", tmp_path / "run")
     assert result.stdout == ""
     assert "left out" in result.stderr
-    assert "notes.txt" in result.stderr
+    assert "notes.txt" in result.stderr and "scores.json" in result.stderr
     assert "imported 12 events of 2 processes" in result.stderr
     assert sorted(process.rank for process in Capture(tmp_path / "run").processes) == [0, 1]
     assert (tmp_path / "run").stat().st_mode & 0o777 == 0o700
@@ -44,5 +45,6 @@ def test_being_terminated_leaves_nothing(tmp_path):
     with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
         wait_until(lambda: list(tmp_path.glob("run/.import*/stage.db")))
         process.terminate()
+        process.stdin.close()  # Python sees a signal that came just before a read only after it.
         assert process.wait() == 128 + signal.SIGTERM
     assert os.listdir(tmp_path) == []

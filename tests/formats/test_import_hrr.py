@@ -82,6 +82,16 @@ def test_a_root_with_processes_blobs_and_regions(tmp_path):
 TWO = [(215, MALLOC)] * 2
 
 
+def test_a_manifest_saved_again_still_counts_and_a_damaged_one_promises_nothing(tmp_path):
+    events = write(tmp_path / "a/events.bin", archive(TWO))
+    write(tmp_path / "a/manifest.json", '{"PID": 8.0, "parent_pid": "7"}'.encode("utf-16"))
+    (process,) = load(tmp_path, events).processes
+    assert (process.pid, process.parent_pid, process.complete) == (8, 7, True)
+    write(tmp_path / "a/manifest.json", '{"complete": fal')
+    with pytest.warns(CaptureWarning, match="damaged"):
+        assert not load(tmp_path, events).processes[0].complete
+
+
 @pytest.mark.parametrize(
     ("content", "count", "message"),
     [

@@ -97,10 +97,11 @@ def test_a_guid_tells_processes_apart(tmp_path):
     assert [process.events for process in result.processes] == [3, 3]
 
 
-def test_the_oldest_kernel_header_and_allocations(tmp_path):
+@pytest.mark.parametrize("address", ["Starting_Address", "Address"])
+def test_the_oldest_kernel_header_and_allocations(tmp_path, address):
     kernels = "Kind,Agent_Id,Queue_Id,Kernel_Id,Kernel_Name,Correlation_Id,Start_Timestamp,"
     kernels += "End_Timestamp\nKERNEL_DISPATCH,1,3,5,k,1,10,30\n"
-    memory = "Kind,Operation,Agent_Id,Allocation_Size,Starting_Address,Correlation_Id,"
+    memory = f"Kind,Operation,Agent_Id,Allocation_Size,{address},Correlation_Id,"
     memory += "Start_Timestamp,End_Timestamp\nM,MEMORY_ALLOCATION_ALLOCATE,0,64,0x10,2,1,3\n"
     result = load(tmp_path, kernels, memory)
     assert (result.named("k").track, result.named("k").dur) == ("GPU 1 stream 3", 20)
@@ -133,6 +134,14 @@ def saved(change=lambda row: row, **dialect):
 )
 def test_a_csv_saved_again_gives_the_same_capture(tmp_path, content):
     assert load(tmp_path, content).records == load(tmp_path, KERNELS).records
+
+
+def test_added_columns_become_fields_whatever_their_names(tmp_path):
+    header, line = KERNELS.splitlines()
+    (kernel,) = load(tmp_path, f"{header},Start,PID,My note\n{line},noon,x,slow\n").records
+    assert (kernel.ts, kernel.pid) == (T + 25, 41)
+    added = {"column_start": "noon", "column_pid": "x", "my_note": "slow"}
+    assert kernel.args.items() >= added.items()
 
 
 def test_a_decimal_comma(tmp_path):
