@@ -1,6 +1,7 @@
 """A query's answer as a stream of plain values, and its failures as one line."""
 
 import contextlib
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ _ROWS_AT_ONCE = 4096
 # Python would need pytz for the first of these, and would round or misprint the others.
 _BETTER_AS_TEXT = re.compile("TIME ZONE|TIMESTAMP_NS|INTERVAL|BLOB")
 _NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d, ]*\)")
+_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 class Answer(msgspec.Struct):
@@ -25,8 +27,8 @@ class Answer(msgspec.Struct):
     rows: Iterator[Sequence[Any]]
 
 
-def run_query(capture: Capture, sql: str, *, parse_json: bool) -> Answer | None:
-    """None for a statement that gives no rows. `parse_json` makes objects of `args` and JSON."""
+def run_query(capture: Capture, sql: str, *, for_json: bool) -> Answer | None:
+    """None for a statement that gives no rows. `for_json` gives values as JSON lines have them."""
     with explained():
         connection = connect(capture)
         statements = connection.extract_statements(valid_text(sql).removeprefix("\ufeff"))
@@ -42,8 +44,9 @@ def run_query(capture: Capture, sql: str, *, parse_json: bool) -> Answer | None:
         return None
     rows = _rows(cursor, first)
     documents = [n for n, pair in enumerate(zip(columns, types, strict=True)) if _is_json(*pair)]
-    if parse_json and documents:
-        rows = (_parsed(list(row), documents) for row in rows)
+    reals = [n for n, type in enumerate(types) if type in ("FLOAT", "DOUBLE")]
+    if for_json and (documents or reals):
+        rows = (_for_json(list(row), documents, reals) for row in rows)
     return Answer(columns, {n for n, type in enumerate(types) if _NUMERIC.fullmatch(type)}, rows)
 
 
@@ -70,7 +73,10 @@ def _is_json(column: str, type: str) -> bool:
     return type == "JSON" or (column, type) == ("args", "VARCHAR")
 
 
-def _parsed(row: list[Any], documents: list[int]) -> list[Any]:
+def _for_json(row: list[Any], documents: list[int], reals: list[int]) -> list[Any]:
+    for index in reals:
+        if not math.isfinite(row[index] or 0):
+            row[index] = _NOT_FINITE[str(row[index])]
     for index in documents:
         if row[index] is not None:
             with contextlib.suppress(msgspec.DecodeError, RecursionError):

@@ -19,9 +19,10 @@ import argparse
 import sys
 from pathlib import Path
 
+from hrrstream.cli._cleanup import unwind_when_terminated
 from hrrstream.cli._messages import say
-from hrrstream.cli._reading import add_reading_arguments, reading
-from hrrstream.formats._export import SUFFIXES, export, format_of
+from hrrstream.cli._reading import add_reading_arguments, reading, say_open_spans
+from hrrstream.formats._export import SUFFIXES, TABLES, export, format_of
 from hrrstream.model._errors import UsageError
 from hrrstream.model._text import format_size, parse_duration
 
@@ -62,7 +63,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise UsageError("--jobs takes a number from 1 up, and goes with --partition")
     if str(output) == "-" and sys.stdout.isatty():
         raise UsageError("an export is not for a terminal; pipe it, or give -o a file")
-    with reading(arguments, "exporting", counted=format != "rocpd") as selection:
+    unwind_when_terminated()
+    with reading(arguments, "exporting") as selection:
         if partitioned:
             from hrrstream.formats._export_parquet import export_dataset
 
@@ -70,6 +72,8 @@ def run(arguments: argparse.Namespace) -> None:
             export_dataset(selection, output, inputs, period, arguments.jobs)
         else:
             export(selection, format, output, inputs)
+    if format in TABLES:
+        say_open_spans(selection)
     if partitioned:
         say(f"wrote {output} ({sum(1 for _ in output.rglob('*.parquet')):,} files)")
     elif str(output) != "-" and output.is_file():

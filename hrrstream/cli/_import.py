@@ -9,9 +9,8 @@ files together, so that kernels find their launches:
 """
 
 import argparse
-import signal
-import sys
 
+from hrrstream.cli._cleanup import unwind_when_terminated
 from hrrstream.cli._messages import say
 from hrrstream.cli._progress import progress
 
@@ -30,9 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from hrrstream.formats._import import import_traces
 
-    for number in (signal.SIGTERM, signal.SIGHUP):  # So that the scratch files are removed.
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, lambda number, _: sys.exit(128 + number))
+    unwind_when_terminated()
     with progress("importing", _STEPS) as advance:
         sources, processes = import_traces(
             arguments.files, arguments.output, lambda share: advance(share * _STEPS)

@@ -3,7 +3,7 @@
 events:    ts, dur, kind, category, name, process, seq, pid, tid, rank, track, id, parent,
            parent_process, external, value, args
 processes: process, host, pid, parent_pid, rank, world_size, job, step, attempt, command, threads,
-           start_ts, end_ts, exit_code, signal, complete, events, lost
+           start_ts, end_ts, exit_code, signal, complete, events, lost, oom_killed
 
 Times are in ns, and `args` is JSON.
 
@@ -12,11 +12,13 @@ Times are in ns, and `args` is JSON.
 """
 
 import argparse
+import json
 import sys
 
 from hrrstream.cli._progress import progress
-from hrrstream.cli._reading import add_reading_arguments, open_capture
+from hrrstream.cli._reading import add_reading_arguments, open_selection, say_open_spans
 from hrrstream.cli._table import add_format_arguments, print_csv, print_json, print_table
+from hrrstream.model._errors import UsageError
 from hrrstream.model._text import printable
 
 
@@ -29,10 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from hrrstream.analysis._query import run_query
 
-    capture = open_capture(arguments)
-    sql = sys.stdin.read() if arguments.sql == "-" else arguments.sql
+    selection = open_selection(arguments)
+    sql = _read_sql() if arguments.sql == "-" else arguments.sql
     with progress("querying"):
-        answer = run_query(capture, sql, parse_json=arguments.json)
+        answer = run_query(selection.as_capture(), sql, for_json=arguments.json)
+    say_open_spans(selection)
     if answer is None:
         return
     if arguments.json:
@@ -45,3 +48,11 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         cells = (["NULL" if value is None else str(value) for value in row] for row in answer.rows)
         print_table(answer.columns, cells, answer.numeric)
+
+
+def _read_sql() -> str:
+    data = sys.stdin.buffer.read()
+    try:
+        return data.decode(json.detect_encoding(data))  # It knows byte order marks and UTF-16.
+    except UnicodeDecodeError as error:
+        raise UsageError(f"the query is not text ({error}); save it as UTF-8") from None

@@ -39,17 +39,11 @@ def add_window_arguments(parser: argparse.ArgumentParser) -> None:
 def selection_from(arguments: argparse.Namespace, capture: Capture) -> Filter | None:
     """The filters and the window as one Filter; None if everything is wanted."""
     start_ts, end_ts = resolve_window(capture, arguments.start, arguments.end, arguments.last)
-    filters = filter_from(arguments) or Filter()
-    selection = msgspec.structs.replace(filters, start_ts=start_ts, end_ts=end_ts)
-    return None if selection == Filter() else selection
-
-
-def open_capture(arguments: argparse.Namespace) -> Capture:
-    """The captures with the selection applied. Losses and missing ranks are said on stderr."""
-    return open_selection(arguments).as_capture()
+    return msgspec.structs.replace(filter_from(arguments), start_ts=start_ts, end_ts=end_ts) or None
 
 
 def open_selection(arguments: argparse.Namespace) -> Selection:
+    """Losses and missing ranks are said on stderr."""
     capture = Capture(*arguments.captures, raw_times=arguments.raw_times)
     selection = Selection(capture, selection_from(arguments, capture))
     for caveat in selection.caveats():
@@ -57,11 +51,15 @@ def open_selection(arguments: argparse.Namespace) -> Selection:
     return selection
 
 
+def say_open_spans(selection: Selection) -> None:
+    """For whatever reads the events table, which lacks them."""
+    if count := sum(len(selection.open_spans(process) or ()) for process in selection.processes):
+        say(f"spans that are still open ({count:,}) have no row yet; see `hrrstream status`")
+
+
 @contextlib.contextmanager
-def reading(
-    arguments: argparse.Namespace, label: str, *, counted: bool = True
-) -> Iterator[Selection]:
+def reading(arguments: argparse.Namespace, label: str) -> Iterator[Selection]:
     """The selection, with a progress bar that follows its reading."""
     selection = open_selection(arguments)
-    with progress(label, selection.estimated_rows() if counted else None) as selection.advance:
+    with progress(label, selection.estimated_rows()) as selection.advance:
         yield selection

@@ -23,10 +23,12 @@ SUFFIXES = {
     "rocpd": (".db", ".rocpd"),
 }
 _COMPRESSIBLE = ("perfetto", "chrome", "csv", "jsonl")
+TABLES = ("parquet", "arrow", "csv", "jsonl")
+"""These hold the events table, in which a span has no row until it or its process has ended."""
 
 
 def format_of(output: Path) -> str:
-    name = output.name.lower().removesuffix(".gz")
+    name = output.name.removesuffix(".gz").lower()
     for format, suffixes in SUFFIXES.items():
         if name.endswith(suffixes):
             return format
@@ -54,7 +56,7 @@ def _write(selection: Selection, format: str, path: Path, scratch: Path | None) 
     if format == "rocpd":
         from hrrstream.formats._export_rocpd import export_rocpd
 
-        return export_rocpd(selection.as_capture(), path, selection.open_spans)
+        return export_rocpd(selection, path)
     if format == "parquet":
         from hrrstream.formats._export_parquet import export_parquet
 

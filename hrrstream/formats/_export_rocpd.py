@@ -7,13 +7,13 @@ import contextlib
 import functools
 import hashlib
 import itertools
-import os
+import math
 import re
 import shlex
 import sqlite3
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from string import Template
@@ -21,12 +21,9 @@ from typing import Any
 
 import msgspec
 
+from hrrstream.analysis._selection import Selection
 from hrrstream.model._errors import Error
-from hrrstream.model._structs import Process, Record
-from hrrstream.store._capture import Capture
-
-OpenSpans = Callable[[Process], Iterable[Record] | None]
-"""Gives the spans that a process is still inside, which are not rows yet."""
+from hrrstream.model._structs import Process, Record, with_valid_text
 
 _DOMAINS = {
     "hip": "HIP_RUNTIME_API",
@@ -55,51 +52,32 @@ drop table kernel_events;
 """
 
 
-def export_rocpd(
-    capture: Capture, path: str | os.PathLike[str], open_spans: OpenSpans = lambda process: None
-) -> None:
-    """Replaces `path` once the database is whole."""
-    target = Path(path)
-    if target.exists() and not target.is_file():
-        raise Error(f"a rocpd database cannot be written to {path}; name a regular file")
-    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+def export_rocpd(selection: Selection, path: Path) -> None:
     try:
-        draft.touch(0o600)
-        with contextlib.closing(sqlite3.connect(draft)) as database:
+        with contextlib.closing(sqlite3.connect(path)) as database:
             database.executescript("pragma journal_mode = off; pragma synchronous = off")
-            _write(capture, open_spans, database)
+            _write(selection, database)
             database.commit()
-        draft.replace(target)
-    except (sqlite3.Error, OSError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise Error(f"cannot write {path}: {cause}; choose another output") from error
-    finally:
-        draft.unlink(missing_ok=True)
+    except sqlite3.Error as error:
+        raise Error(f"cannot write {path}: {error}; choose another output") from error
 
 
 def _script(name: str) -> str:
     return resources.files("hrrstream.formats").joinpath(name).read_text()
 
 
-def _write(capture: Capture, open_spans: OpenSpans, database: sqlite3.Connection) -> None:
+def _write(selection: Selection, database: sqlite3.Connection) -> None:
     schema = _script("_rocpd_tables.sql") + _script("_rocpd_views.sql")
-    processes = {process.process: process for process in capture.processes}
-    sets = [_TableSet(database, schema, number) for number in list(processes)[:_MAX_SETS] or [0]]
-    turns = itertools.cycle(sets)
-    latest = (capture.time_range() or (0, 0))[1]
-
-    def write_process(process: Process, batches: Iterable[Iterable[Record]]) -> None:
-        tables = next(turns)
-        tables.begin(process, process.end_ts or latest)
-        for records in itertools.chain(batches, [open_spans(process) or ()]):
-            for record in records:
+    numbers = [process.process for process in selection.processes[:_MAX_SETS]]
+    sets = [_TableSet(database, schema, number) for number in numbers or [0]]
+    latest = selection.window()[1]
+    for process, tables in zip(selection.processes, itertools.cycle(sets)):
+        tables.begin(with_valid_text(process), process.end_ts or latest)
+        for batch in selection.batches(process, with_open_spans=True):
+            for record in batch:
                 tables.add(record)
             tables.flush()
-
-    for number, batches in itertools.groupby(capture.batches(), lambda b: b.process.process):
-        write_process(processes.pop(number), batches)
-    for process in processes.values():
-        write_process(process, ())
+        tables.flush()
     for tables in sets:
         tables.finish()
     for name in re.findall(r"create (?:table|view) (\w+)\$uuid", schema):
@@ -138,7 +116,7 @@ class _TableSet:
         # Correlation ids are joined on within a guid, so each process has a range of its own.
         self._id_base = len(self._ids["process"]) % 1024 << _ID_BITS
         self._owner: dict[str, int] = {}
-        machine = hashlib.sha256(process.host.encode(errors="replace")).hexdigest()[:32]
+        machine = hashlib.sha256(process.host.encode()).hexdigest()[:32]
         identity = {"hash": int(machine[:15], 16), "machine_id": machine, "hostname": process.host}
         self._owner["nid"] = self._once("node", process.host, **identity)
         known = {key: getattr(process, key) for key in ("rank", "world_size", "job", "complete")}
@@ -219,7 +197,7 @@ class _TableSet:
             return
         # A span that never ended runs to its process's end, and says so in its extdata.
         end = max(record.ts, self._end) if record.dur is None else record.ts + record.dur
-        row = {"tid": tid, "start": record.ts, "end": end, **self._owner}
+        row = {"tid": tid, "start": record.ts, "end": min(end, 2**63 - 1), **self._owner}
         if record.category == "kernel":
             self._add_kernel(record, args, row)
         elif record.category == "memcpy":
@@ -248,13 +226,15 @@ class _TableSet:
         own_id = record.id and record.id + self._id_base
         parent = None if record.parent_process else record.parent and record.parent + self._id_base
         own = {"kind": record.kind, "category": record.category}
-        extra = {"track": record.track, "external": record.external, "value": record.value}
+        # JSON has no NaN or infinity.
+        value = record.value if math.isfinite(record.value or 0) else str(record.value)
+        extra = {"track": record.track, "external": record.external, "value": value}
         extra |= {"open": True if record.kind == "span" and record.dur is None else None}
         extra |= {"id": own_id, "name": record.name} if caused else {}
         if record.parent_process is not None:
             extra |= {"parent": record.parent, "parent_process": record.parent_process}
         extdata: dict[str, Any] = {
-            "hrrstream": own | {key: value for key, value in extra.items() if value is not None}
+            "hrrstream": own | {key: item for key, item in extra.items() if item is not None}
         }
         if record.category == "roctx":
             extdata["message"] = record.name
@@ -268,8 +248,8 @@ class _TableSet:
             extdata=_json(extdata),
         )
         rows = self._rows["arg", ("event_id", "position", "type", "name", "value")]
-        for position, (name, value) in enumerate((record.args or {}).items()):
-            kind, text = ("string", value) if isinstance(value, str) else ("json", _json(value))
+        for position, (name, field) in enumerate((record.args or {}).items()):
+            kind, text = ("string", field) if isinstance(field, str) else ("json", _json(field))
             rows.append((self._events, position, kind, name, text))
         return self._events
 

@@ -13,7 +13,7 @@ import msgspec
 
 from hrrstream.formats._import_input import Source
 from hrrstream.formats._import_rocprof import Records, category_of
-from hrrstream.formats._import_stage import Fields, Role, Stage, in_range
+from hrrstream.formats._import_stage import Fields, Role, Stage, as_id, in_range
 
 _SCHEMA = 3
 _PROCESSES = "rocpd_info_process"
@@ -87,15 +87,15 @@ class _Tables:
             number = next(iter(self._info["process"]), 0)
         if number not in self._processes:
             row = self._info["process"].get(number, {"pid": number})
-            slot = self._stage.slot(self._source, int(row["pid"]))
-            slot.parent_pid = int(row.get("ppid") or 0) or None
+            slot = self._stage.slot(self._source, as_id(row["pid"]))
+            slot.parent_pid = as_id(row.get("ppid") or 0) or None
             slot.host = str(self._info["node"].get(row.get("nid"), {}).get("hostname") or "")
             try:
                 slot.command = shlex.split(row.get("command") or "")
             except ValueError:
                 slot.command = row["command"].split()
             slot.threads = {
-                int(thread["tid"]): str(thread["name"])
+                as_id(thread["tid"]): str(thread["name"])
                 for thread in self._info["thread"].values()
                 if thread["pid"] == number and thread.get("name")
             }
@@ -126,7 +126,7 @@ class _Tables:
         records = self._records(row.pop("pid", None))
         thread = row.pop("tid", None)
         tid = self._info["thread"].get(thread, {"tid": thread})["tid"]
-        tid = None if tid is None else int(tid)
+        tid = None if tid is None else as_id(tid)
         start, end = in_range(row.pop("start")), in_range(row.pop("end"))
         name = self._string(row.get("name_id"))
         number = row.pop("event_id", None)
@@ -135,7 +135,7 @@ class _Tables:
         extdata = _object(event.pop("extdata", None)) | _object(row.pop("extdata", None))
         readings = self._take_readings(number)
         if "hrrstream" in extdata:
-            ours = msgspec.convert(extdata["hrrstream"], _OwnEvent)
+            ours = msgspec.convert(extdata["hrrstream"], _OwnEvent, strict=False)
             self._add_own(records, ours, name, start, end, tid, event, self._arguments(number))
             return
         args = self._fields(row | event)
@@ -228,13 +228,12 @@ class _Tables:
         if ours.parent_process is not None:
             self._source.notes["parents in another process, kept as fields"] += 1
             args |= {"parent": ours.parent, "parent_process": ours.parent_process}
-        reading = float("nan") if ours.value is None and ours.kind == "counter" else ours.value
         self._stage.add(
             *(records.slot, ours.kind, ours.category, name if ours.name is None else ours.name),
             *(start, None if ours.open else max(end - start, 0)),
             tid=tid,
             track=ours.track,
-            value=reading,
+            value=float(in_range(ours.value)) if ours.kind == "loss" else ours.value,
             external=ours.external,
             args=args,
             role=Role.LINK if ours.kind == "link" else Role.DETACHED,

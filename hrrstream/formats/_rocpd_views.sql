@@ -3,11 +3,8 @@
 
 create view code_objects$uuid as
 select c.id, c.guid, c.nid, p.pid, a.absolute_index as agent_abs_index, c.uri, c.load_base,
-    c.load_size, c.load_delta, c.storage_type as storage_type_str,
-    json_extract(c.extdata, '$$.size') as code_object_size,
-    json_extract(c.extdata, '$$.storage_type') as storage_type,
-    json_extract(c.extdata, '$$.memory_base') as memory_base,
-    json_extract(c.extdata, '$$.memory_size') as memory_size
+    c.load_size, c.load_delta, c.storage_type as storage_type_str, null as code_object_size,
+    null as storage_type, null as memory_base, null as memory_size
 from rocpd_info_code_object$uuid c
 join rocpd_info_process$uuid p on p.id = c.pid
 left join rocpd_info_agent$uuid a on a.id = c.agent_id;

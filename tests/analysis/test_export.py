@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import resource
+import signal
 import stat
 import subprocess
 import sys
@@ -119,10 +120,32 @@ def test_a_failed_export_leaves_the_earlier_file_and_no_litter(run, tmp_path, fo
     result = cli(
         *("export", run, "-f", format, "-o", output),
         status=1,
+        # Python would cache bytecode cut short by the limit, and every later import would fail.
+        env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1"},
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)),
     )
     assert len(result.stderr.splitlines()) == 1 and str(output) in result.stderr
     assert list(tmp_path.iterdir()) == [output] and output.read_text() == "earlier"
+
+
+def test_a_terminated_export_leaves_no_litter(run, tmp_path):
+    program = """if True:
+        import signal, sys
+        from hrrstream.analysis._selection import Selection
+        from hrrstream.cli._main import main
+        Selection.all_batches = lambda self: signal.raise_signal(signal.SIGTERM)
+        main(sys.argv[1:])
+    """
+    result = subprocess.run(
+        [sys.executable, "-c", program, "export", run, "-o", tmp_path / "a.csv"]
+    )
+    assert result.returncode == 128 + signal.SIGTERM and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("verb", [("export", "-o", "out.csv"), ("query", "from events")])
+def test_tables_say_that_they_lack_open_spans(tmp_path, verb):
+    run = write(tmp_path / "run", [span("done", 5, 1)], open_spans=[span("stuck", 0, None, id=1)])
+    assert "still open (1)" in cli(verb[0], run, *verb[1:], cwd=tmp_path).stderr
 
 
 def test_a_pipe_is_written_to_and_not_replaced(run, tmp_path):
@@ -157,4 +180,5 @@ def test_extreme_times_break_no_reader(tmp_path):
     assert json_rows("summary", run)[0]["calls"] == 4
     assert len(json.loads(cli("export", run, "-f", "chrome", "-o", "-").stdout)["traceEvents"]) > 5
     cli("export", run, "-o", tmp_path / "run.pftrace")
+    cli("export", run, "-o", tmp_path / "run.db")
     cli("report", run, cwd=tmp_path)

@@ -1,9 +1,10 @@
 import csv
 import io
+import subprocess
 
 import pytest
 from analysis.captures import HOSTILE, T0, json_rows, process, span, write
-from helpers import cli
+from helpers import HRRSTREAM, cli
 
 from hrrstream.analysis import _capture
 
@@ -41,7 +42,7 @@ def test_every_type_and_repeated_column_names_can_be_printed(run):
         "a": 1,
         "a_1": 2,
         "d": 1.5,
-        "nan": None,
+        "nan": "NaN",
         "t": "2027-01-15 08:00:00.123456789",
         "i": "1 day",
         "b": "x",
@@ -59,6 +60,15 @@ def test_tables_and_csv_keep_names_as_text(run):
     rows = list(csv.reader(io.StringIO(cli("query", run, sql, "--csv").stdout)))
     assert rows[0] == ["name", "negative", "track"]
     assert rows[1][0].startswith("'=1+1") and rows[1][1:] == ["-3", ""]
+
+
+def test_a_file_of_sql_may_be_in_utf_16_and_other_bytes_are_refused(run):
+    def ask(encoding):
+        command = [*HRRSTREAM, "query", run, "-", "--json"]
+        return subprocess.run(command, input="select 'é' e".encode(encoding), capture_output=True)
+
+    assert ask("utf-16").stdout.decode() == '{"e":"é"}\n'
+    assert ask("latin-1").stderr.endswith(b"save it as UTF-8\n")
 
 
 def test_long_answers_stream_whole(run):

@@ -1,5 +1,6 @@
 """Windows, filters and caveats, which every reading verb shares."""
 
+import contextlib
 import datetime
 import os
 import pty
@@ -139,5 +140,9 @@ def test_long_work_shows_progress_on_a_terminal():
         seen = b""
         while b"25%" not in seen:
             seen += os.read(ours, 4096)
+        child.stdin.close()
+        with contextlib.suppress(OSError):  # A full terminal would keep it from ending.
+            while os.read(ours, 4096):
+                pass
     os.close(ours)
     assert b"exporting" in seen and child.returncode == 0

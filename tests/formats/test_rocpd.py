@@ -1,5 +1,6 @@
 import csv
 import gzip
+import shutil
 import sqlite3
 from collections import defaultdict
 from contextlib import closing
@@ -11,6 +12,7 @@ from helpers import cli
 from importing import TRACES, event, kineto, load, needs_traces
 
 import hrrstream as hs
+from hrrstream.analysis._selection import Selection
 from hrrstream.formats._export_rocpd import export_rocpd
 from hrrstream.model._errors import CaptureWarning, Error
 
@@ -101,6 +103,8 @@ def test_databases_that_hold_more_or_something_else(tmp_path):
         load(tmp_path, rocpd(tmp_path / "more.db", more))
     with pytest.raises(Error, match=r"schema 4\.1\.0, and hrrstream reads schema 3"):
         load(tmp_path, rocpd(tmp_path / "new.db", "update rocpd_metadata_a set value = '4.1.0';"))
+    with pytest.raises(Error, match="out of range"):
+        load(tmp_path, rocpd(tmp_path / "odd.db", "update rocpd_info_thread_a set tid = 1e300;"))
     with pytest.raises(Error, match="not rocpd"):
         load(tmp_path, database(tmp_path / "other.db", "create table t (a);"))
     with pytest.raises(Error, match="cannot read this database"):
@@ -116,6 +120,20 @@ def test_an_rpd_database(tmp_path):
     assert result.named("sclk").value == 800
 
 
+def test_a_transaction_that_its_writer_died_in_is_undone(tmp_path):
+    with closing(sqlite3.connect(database(tmp_path / "live.rpd", RPD))) as writer:
+        writer.execute("pragma cache_size = 1")  # So that changes reach the file early.
+        writer.execute("update rocpd_op set start = 0")
+        writer.executemany("insert into rocpd_string (string) values (?)", [("x" * 999,)] * 999)
+        for suffix in ("", "-journal"):
+            shutil.copy(tmp_path / f"live.rpd{suffix}", tmp_path / f"dead.rpd{suffix}")
+    before = (tmp_path / "dead.rpd").read_bytes()
+    with pytest.warns(CaptureWarning, match="cut short inside a transaction"):
+        result = load(tmp_path, tmp_path / "dead.rpd")
+    assert result.named("add").ts == 25 and not result.processes[0].complete
+    assert (tmp_path / "dead.rpd").read_bytes() == before
+
+
 @pytest.fixture
 def exported(tmp_path):
     trace = kineto(rank=0)
@@ -123,6 +141,7 @@ def exported(tmp_path):
     trace["traceEvents"] += [
         event("C", "queue", 101, args={"value": 2.5}, **host),
         event("i", 'it\'s "done"', 103, cat="roctx", args={"n": None, "s": "3"}, **host),
+        event("C", "loss", 102, args={"a": "nan", "b": "-inf"}, **host),
         event("B", "hung", 170, **host),
         event("s", "flow", 101, id=1, **host),
         event("f", "flow", 171, id=1, bp="e", **host),
@@ -132,7 +151,7 @@ def exported(tmp_path):
     memory = "Operation,Thread_Id,Allocation_Size,Start_Timestamp,End_Timestamp\n"
     memory += "SCRATCH_MEMORY_ALLOC,9,64,1,2\n"
     original = load(tmp_path, trace, kineto(rank=1), counters, kernels, memory)
-    export_rocpd(original.capture, tmp_path / "out.db")
+    export_rocpd(Selection(hs.open(original.output)), tmp_path / "out.db")
     return original, tmp_path / "out.db"
 
 
@@ -163,7 +182,8 @@ def test_the_documented_views_answer(exported):
     assert query(path, copies) == [(64, "CPU", "GPU", 2000)] * 2
     readings = "select kernel_name, counter_name, value from counters_collection"
     assert query(path, readings) == [("add", "SQ_WAVES", 16)]
-    assert query(path, "select counter_value from pmc_events order by 1") == [(2.5,), (16,)]
+    values = query(path, "select counter_value from pmc_events order by 1")
+    assert values == [(None,), (float("-inf"),), (2.5,), (16,)]
     assert query(path, "select operation, size from scratch_memory") == [("ALLOC", 64)]
     assert query(path, "select value from region_args where name = 'dims'") == [("[[2]]",)] * 2
     assert query(path, "select count(*) from processes") == [(3,)]
@@ -175,7 +195,8 @@ def test_the_documented_views_answer(exported):
 
 def test_many_processes_share_tables_and_stay_apart(tmp_path):
     path = tmp_path / "out.db"
-    export_rocpd(load(tmp_path, *(kineto(rank, rank * 1000) for rank in range(70))).capture, path)
+    run = load(tmp_path, *(kineto(rank, rank * 1000) for rank in range(70))).output
+    export_rocpd(Selection(hs.open(run)), path)
     assert query(path, "select count(distinct guid), count(*) from processes") == [(32, 70)]
     launches = "select k.start - r.start, k.pid, k.tid, k.stream_id from kernels k"
     launches += " join regions r on (r.stack_id, r.guid) = (k.stack_id, k.guid)"
@@ -189,7 +210,7 @@ def test_a_running_capture_exports_with_its_open_spans(tmp_path):
     run, path = tmp_path / "run", tmp_path / "out.db"
     with hs.Collector(run, categories="user"), hs.span("hung"):
         hs.mark("tick", step=3)
-        hs.flush()
+        assert hs.flush(timeout=60)
         cli("export", run, "--format", "rocpd", "-o", path)
     cli("export", run, "--name", "hung", "-o", tmp_path / "ended.db")
     names = "select name, json_extract(extdata, '$.hrrstream.open') from regions_and_samples"
