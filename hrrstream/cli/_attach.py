@@ -7,19 +7,12 @@ at its next event, and spans that began earlier are not seen. Ctrl-C detaches.
 """
 
 import argparse
-import signal
 import time
 
-from hrrstream.cli._collecting import (
-    add_collector_arguments,
-    announce,
-    collector_from,
-    summarize,
-    wind_down,
-)
+from hrrstream.cli._collecting import add_collector_arguments, collecting, summarize
 from hrrstream.cli._messages import say
 from hrrstream.collector._attach import Attachment
-from hrrstream.collector._signals import FORWARDED, wait_for_stop
+from hrrstream.collector._signals import wait_for_stop
 from hrrstream.model._text import parse_duration
 
 
@@ -34,18 +27,14 @@ def run(arguments: argparse.Namespace) -> int:
         float("inf") if arguments.duration is None else parse_duration(arguments.duration) / 1e9
     )
     attachment = Attachment(arguments.pid)
-    collector = collector_from(arguments)
-    signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
-    with collector:
+    with collecting(arguments) as collector:
         attachment.request(collector._session)
-        announce(collector)
         say(
             f"attached to pid {arguments.pid}, from its next event on; spans that began earlier "
             "are not seen. Ctrl-C detaches"
         )
         deadline = time.monotonic() + seconds
         wait_for_stop(lambda: attachment.is_over or time.monotonic() >= deadline)
-        wind_down(collector)
     collector._session.roster.left_running.clear()  # That it runs on is the point.
     if not collector._session.roster.rings:
         say(

@@ -8,22 +8,14 @@ command, collect until Ctrl-C from programs started with the HRRSTREAM_CAPTURE t
 """
 
 import argparse
-import os
 import shlex
-import signal
 
-from hrrstream.cli._collecting import (
-    add_collector_arguments,
-    announce,
-    collector_from,
-    summarize,
-    wind_down,
-)
+from hrrstream.cli._collecting import add_collector_arguments, collecting, summarize
 from hrrstream.cli._messages import say
 from hrrstream.collector._collector import Collector
-from hrrstream.collector._job import CannotRun, Job, raise_descriptor_limit
-from hrrstream.collector._procfs import decode
-from hrrstream.collector._signals import FORWARDED, wait_for_stop
+from hrrstream.collector._descriptors import raise_descriptor_limit
+from hrrstream.collector._job import CannotRun, Job
+from hrrstream.collector._signals import wait_for_stop
 from hrrstream.model._text import parse_duration
 
 
@@ -46,16 +38,11 @@ def run(arguments: argparse.Namespace) -> int:
     grace_seconds = parse_duration(arguments.grace) / 1e9
     try:
         job = Job(command) if command else None
-        collector = collector_from(arguments)
-        collector._session.command = decode(map(os.fsencode, command))
-        signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
-        with collector:
-            announce(collector)
+        with collecting(arguments, command) as collector:
             if job:
                 status = job.run(collector._session, collector.env, grace_seconds)
             else:
                 status = _serve(collector, with_sources=bool(arguments.trace))
-            wind_down(collector)
     except CannotRun as error:
         say(str(error))
         return error.status

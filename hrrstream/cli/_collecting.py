@@ -1,11 +1,12 @@
 """The options and the closing summary that `capture` and `attach` share."""
 
 import argparse
+import concurrent.futures
 import contextlib
 import os
 import shlex
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from hrrstream import _native
@@ -14,8 +15,9 @@ from hrrstream.cli._messages import say
 from hrrstream.collector._backlog import SinkStats
 from hrrstream.collector._collector import Collector
 from hrrstream.collector._outlet import is_durable
+from hrrstream.collector._procfs import decode
 from hrrstream.collector._settings import DEFAULT_BUFFER_BYTES
-from hrrstream.collector._signals import take_signal
+from hrrstream.collector._signals import FORWARDED, take_signal
 from hrrstream.collector._sources import CATEGORIES, DEFAULT_SOURCES
 from hrrstream.model._structs import Process
 from hrrstream.model._text import format_size
@@ -42,7 +44,7 @@ def add_collector_arguments(parser: argparse.ArgumentParser, *, on_full: str) ->
     repeatable("--no-trace", metavar="LIST", help=f"sources to remove from {defaults}")
     repeatable("--include", metavar="MODULES", help="modules whose calls `--trace python` records")
     repeatable("--exclude", metavar="MODULES", help="modules that `--trace python` leaves out")
-    repeatable("--category", "--categories", metavar="LIST", help="collect only these categories")
+    repeatable("--category", metavar="LIST", help="collect only these categories")
     add(
         "--strict",
         action="store_true",
@@ -75,9 +77,12 @@ def add_collector_arguments(parser: argparse.ArgumentParser, *, on_full: str) ->
     add_listen_arguments(parser)
 
 
-def collector_from(arguments: argparse.Namespace) -> Collector:
+@contextlib.contextmanager
+def collecting(arguments: argparse.Namespace, command: Iterable[str] = ()) -> Iterator[Collector]:
+    """A running collector, with the signals blocked that its caller is to wait for."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)  # Before a sink's imports start threads.
     _native.keep_freed_columns()
-    return Collector(
+    collector = Collector(
         arguments.output,
         arguments.sink or ["archive"],
         trace=arguments.trace,
@@ -95,27 +100,27 @@ def collector_from(arguments: argparse.Namespace) -> Collector:
         close_timeout=arguments.close_timeout,
         **listen_options(arguments),
     )
+    collector._session.command = decode(map(os.fsencode, command))
+    with collector:
+        for address in collector.addresses:
+            say(f"listening on {address}")
+        yield collector
+        _wind_down(collector)
 
 
-def announce(collector: Collector) -> None:
-    for address in collector.addresses:
-        say(f"listening on {address}")
-
-
-def wind_down(collector: Collector) -> None:
+def _wind_down(collector: Collector) -> None:
     """Stops collecting. If a sink is far behind, says so and lets Ctrl-C end the wait."""
     session = collector._session
     session.stop()
-    with contextlib.suppress(TimeoutError):
-        session.finished.result(_QUIET_WAIT_SECONDS)
     sinks = session.settings.sinks
-    others = [x for x in collector.stats().sinks.values() if not is_durable(sinks[x.name])]
-    if behind := [f"{x.name} ({counted(x.queued, 'row')})" for x in others if x.queued]:
-        take_signal({signal.SIGINT}, 0)  # One that came earlier was meant for the job.
-        say(f"waiting for the sink {_listed(behind)}; Ctrl-C gives up")
-        while not session.finished.done():
-            if take_signal({signal.SIGINT}, 0.05):
-                session.fanout.give_up()
+    while concurrent.futures.wait([session.finished], _QUIET_WAIT_SECONDS).not_done:
+        others = [x for x in collector.stats().sinks.values() if not is_durable(sinks[x.name])]
+        if behind := [f"{x.name} ({counted(x.queued, 'row')})" for x in others if x.queued]:
+            take_signal({signal.SIGINT}, 0)  # One that came earlier was meant for the job.
+            say(f"waiting for the sink {_listed(behind)}; Ctrl-C gives up")
+            while not session.finished.done():
+                if take_signal({signal.SIGINT}, 0.05):
+                    session.fanout.give_up()
 
 
 def shown(output: Path) -> str:
@@ -143,8 +148,8 @@ def _death(process: Process) -> str:
     return f"{_name(process)} by {cause or f'signal {process.signal}'}"
 
 
-def _listed(phrases: list[str]) -> str:
-    more = len(phrases) - _NAMED_AT_MOST
+def _listed(phrases: list[str], total: int = 0) -> str:
+    more = (total or len(phrases)) - _NAMED_AT_MOST
     return ", ".join(phrases[:_NAMED_AT_MOST]) + (f" and {more} more" if more > 0 else "")
 
 
@@ -158,10 +163,8 @@ def report_sink_losses(sinks: Iterable[SinkStats]) -> None:
 def summarize(collector: Collector, *, strict: bool) -> int:
     """Prints the closing summary, and returns 1 if the capture counts as failed."""
     stats, session = collector.stats(), collector._session
-    # A closed pipe is how a pipeline's writer ends every day.
-    if killed := [x for x in session.roster.killed if x.signal != signal.SIGPIPE]:
-        killed.sort(key=lambda process: (process.rank is None, process.rank or 0))
-        say(f"killed: {_listed([_death(process) for process in killed])}")
+    if killed := sorted(session.roster.killed, key=lambda x: (x.rank is None, x.rank or 0)):
+        say(f"killed: {_listed([_death(process) for process in killed], session.roster.kills)}")
     if running := session.roster.left_running:
         say(f"still running, no longer collected: {_listed([_name(x) for x in running])}")
     report_sink_losses(stats.sinks.values())

@@ -13,6 +13,7 @@ import random
 import signal
 import threading
 import time
+from multiprocessing.connection import wait
 from multiprocessing.synchronize import Barrier
 
 import hrrstream as hs
@@ -73,8 +74,11 @@ def run(arguments: argparse.Namespace) -> None:
             os.environ.update(RANK=str(rank), WORLD_SIZE=str(arguments.workers))
             workers.append(context.Process(target=_train, args=(*work, job.token), daemon=True))
             workers[-1].start()
-        for worker in workers:
-            worker.join()
-    if any(worker.exitcode for worker in workers):
-        raise Error("a worker of the demo was killed")
+        while workers:
+            ended = wait([worker.sentinel for worker in workers])
+            for worker in [x for x in workers if x.sentinel in ended]:
+                workers.remove(worker)
+                worker.join()
+                if worker.exitcode:  # The others would wait for it at the barrier for ever.
+                    raise Error("a worker of the demo was killed")
     print(f"{arguments.workers} workers ran {arguments.steps} steps each")

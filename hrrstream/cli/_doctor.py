@@ -1,6 +1,8 @@
 """Say what works on this machine, why not, and what killed collectors have left behind.
 
-hrrstream doctor
+  hrrstream doctor
+
+It starts no GPU, and exits with 0 whatever it finds.
 """
 
 import argparse

@@ -3,6 +3,8 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
+from hrrstream.collector._descriptors import raise_descriptor_limit
+
 if TYPE_CHECKING:
     from hrrstream.live._source import Source
 
@@ -51,14 +53,11 @@ def add_viewer_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def source_from(arguments: argparse.Namespace) -> "Source":
-    import resource
-
     from hrrstream.live._access import Access
     from hrrstream.live._source import open_source
 
     # A job may have a collector, and so a connection, for each of a thousand ranks.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 16)), hard))
+    raise_descriptor_limit()
     access = Access(
         token_file=arguments.token_file, tls_ca=arguments.tls_ca, insecure=arguments.insecure
     )

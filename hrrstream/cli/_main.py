@@ -11,7 +11,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 import hrrstream
 from hrrstream.cli._messages import say
@@ -101,20 +101,32 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     say(f"warning: {message}")
 
 
+def _flush_or_discard(stream: TextIO) -> None:
+    """If the flush at exit failed, Python would complain and replace our status with 120."""
+    try:
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def main(words: Sequence[str] | None = None) -> int:
     warnings.simplefilter("default", CaptureWarning)
     warnings.showwarning = _show_warning
+    # Python has None for a closed one. A command under `capture` does not inherit the stand-in.
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     try:
         return _dispatch(sys.argv[1:] if words is None else words)
     except Error as error:
         say(str(error))
         return 2 if isinstance(error, UsageError) else 1
     except BrokenPipeError:
-        # The reader has what it wanted. Without this, the flush at exit would complain again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        return 0  # The reader has what it wanted.
     except OSError as error:
         say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    finally:
+        _flush_or_discard(sys.stdout)
+        _flush_or_discard(sys.stderr)

@@ -10,7 +10,7 @@ import argparse
 from pathlib import Path
 
 from hrrstream.cli._messages import say
-from hrrstream.collector._job import raise_descriptor_limit
+from hrrstream.collector._descriptors import raise_descriptor_limit
 from hrrstream.collector._recovery import repair
 
 

@@ -15,8 +15,8 @@ from pathlib import Path
 from hrrstream.cli._collecting import counted, report_sink_losses, shown
 from hrrstream.cli._listen import add_listen_arguments, listen_options
 from hrrstream.cli._messages import say
+from hrrstream.collector._descriptors import raise_descriptor_limit
 from hrrstream.collector._fanout import build_sinks
-from hrrstream.collector._job import raise_descriptor_limit
 from hrrstream.collector._outlet import is_durable
 from hrrstream.collector._replay import send, stream
 from hrrstream.collector._session import new_output

@@ -1,7 +1,6 @@
 """A collector's private directory of rings and journals, and how programs and `doctor` find it."""
 
 import contextlib
-import fcntl
 import os
 import stat
 import time
@@ -12,7 +11,7 @@ from typing import NamedTuple
 from hrrstream.model._errors import Error, UsageError
 from hrrstream.store._directory import Directory
 from hrrstream.store._layout import safe_name
-from hrrstream.store._output import read_collectors
+from hrrstream.store._output import is_locked, read_collectors
 
 SHARED_MEMORY = Path("/dev/shm")
 LEAST_FREE_BYTES = 4 << 20
@@ -125,16 +124,9 @@ def remove_buffers(buffers: Path) -> None:
 
 def _is_abandoned(buffers: Path) -> bool:
     try:
-        descriptor = os.open(buffers / "control", os.O_RDONLY | os.O_NOFOLLOW)
+        return not is_locked(buffers / "control")
     except FileNotFoundError:
         return time.time() - buffers.stat().st_mtime > 60  # Or its collector is just starting.
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    finally:
-        os.close(descriptor)
-    return True
 
 
 def find_abandoned(also_in: Path | None = None) -> Iterator[Abandoned]:

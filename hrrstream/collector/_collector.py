@@ -14,7 +14,7 @@ from hrrstream.collector import _claims, _settings, _sources
 from hrrstream.collector._fanout import build_sinks
 from hrrstream.collector._session import CollectorStats, Session
 from hrrstream.collector._settings import Duration, Settings
-from hrrstream.collector._threads import wait_shielded
+from hrrstream.collector._threads import OwnThread, wait_shielded
 from hrrstream.model._errors import ConflictError, Error, UsageError
 
 _MAX_DEVICES = 64
@@ -157,7 +157,7 @@ class Collector:
         if self._owner == os.getpid():
             self._request_stop()
             # A sink may close its own collector, and cannot then wait for itself.
-            if not threading.current_thread().name.startswith("hrrstream-"):
+            if not isinstance(threading.current_thread(), OwnThread):
                 self._session.finished.result()
                 self._session.thread.join()
                 atexit.unregister(self.close)

@@ -76,6 +76,7 @@ class Fanout:
         self._last_calls: dict[Outlet, tuple[int, float]] = {}
         self._spool_bell = threading.Event()
         self._spooling_since: float | None = None
+        self._spooler: threading.Thread | None = None
         self._threads: dict[Outlet, threading.Thread] = {}
         self._outlets = [self._make_outlet(name, sink) for name, sink in sinks.items()]
         self._files = [outlet for outlet in self._outlets if outlet.durable]
@@ -100,7 +101,7 @@ class Fanout:
         for outlet in self._outlets:
             self._threads[outlet] = start_thread(outlet.name, outlet.run)
         if self._others and not self._patient:
-            start_thread("spool", self._spool)
+            self._spooler = start_thread("spool", self._spool)
         with self._lock:
             self._wait(lambda: all(x.opened or self._is_stalled(x) for x in self._outlets))
             for outlet in self._outlets:
@@ -213,7 +214,8 @@ class Fanout:
 
     def _spool(self) -> None:
         spool = Spool(self._context.output)
-        while self._spool_bell.wait() and not self._closed:
+        while not self._closed:
+            self._spool_bell.wait()
             self._spool_bell.clear()
             while any([self._spool_one(spool, outlet) for outlet in self._others]):
                 pass
@@ -258,6 +260,8 @@ class Fanout:
             self._until_stored.clear()
             self._until_delivered.clear()
         self._spool_bell.set()
+        if self._spooler and self._spooling_since is None:  # Or its disk may never answer.
+            self._spooler.join()
         for outlet, thread in self._threads.items():
             if outlet.closed:
                 thread.join()

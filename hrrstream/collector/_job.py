@@ -3,12 +3,12 @@
 import contextlib
 import errno
 import os
-import resource
 import signal
 import subprocess
 import time
 
 from hrrstream.collector import _procfs
+from hrrstream.collector._descriptors import raise_descriptor_limit, take_inherited_descriptors
 from hrrstream.collector._monitor import Monitor
 from hrrstream.collector._session import Session
 from hrrstream.collector._signals import FORWARDED, STOPPING, Witness, take_signal
@@ -42,18 +42,6 @@ def _find_program(program: str) -> str:
     raise CannotRun(program, errno.EACCES if present and program else errno.ENOENT)
 
 
-def _take_inherited_descriptors() -> list[int]:
-    """They are for the job alone, so no other child inherits them from now on."""
-    found = []
-    with contextlib.suppress(OSError):
-        for descriptor in map(int, os.listdir("/proc/self/fd")):
-            with contextlib.suppress(OSError):
-                if descriptor > 2 and os.get_inheritable(descriptor):
-                    os.set_inheritable(descriptor, False)
-                    found.append(descriptor)
-    return found
-
-
 def _original_environment() -> dict[str, str]:
     """Undoes the LC_CTYPE that Python sets for itself in the C locale."""
     environ = dict(os.environ)
@@ -73,20 +61,13 @@ def _adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
 
 
-def raise_descriptor_limit() -> None:
-    """Each process costs the collector a few. A job that has started keeps the old limit."""
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    with contextlib.suppress(OSError, ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-
-
 class Job:
     """Make it on the main thread before any other thread starts, since it blocks signals."""
 
     def __init__(self, command: list[str]) -> None:
         self._command = command
         self._program = _find_program(command[0])
-        self._inherited = _take_inherited_descriptors()
+        self._inherited = take_inherited_descriptors()
         self._suspend_until = 0.0
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         # With SIGCHLD ignored the kernel would discard the job's exit status.
@@ -95,6 +76,8 @@ class Job:
     def run(self, session: Session, env: dict[str, str], grace_seconds: float) -> int:
         """Returns the exit status as a shell gives it, once leftover children had their grace."""
         self._session = session
+        # Found by a scan just as it ends, the job would be left without its command.
+        session.roster.monitor.claim(lambda _: False)
         for number in STOPPING.intersection(signal.sigpending()) - self._mask:
             if signal.getsignal(number) != signal.SIG_IGN:  # It came while we were starting.
                 return 128 + int(number)
@@ -158,7 +141,7 @@ class Job:
             raise CannotRun(self._program, error.errno or errno.EACCES) from error
 
     def _follow(self, monitor: Monitor) -> None:
-        monitor.claims = self._witness.is_job
+        monitor.claim(self._witness.is_job)
         watched = monitor.watch(self._child.pid)
         if watched and not monitor.refresh(watched):  # It has ended already.
             watched.command = _procfs.decode(map(os.fsencode, self._command))

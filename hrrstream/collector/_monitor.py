@@ -29,6 +29,7 @@ class Watched:
         self.key = key
         self.parent_pid = status.parent_pid
         self.start_ts = _procfs.start_ts(status.start_ticks)
+        self.name = status.name
         self.command = [status.name]
         self.is_described = False
         self.environment: list[bytes] = []
@@ -67,8 +68,7 @@ class Monitor:
         self._by_key: dict[Key, Watched] = {}
         self._ended: collections.OrderedDict[Key, None] = collections.OrderedDict()
         self.by_pid: dict[int, Watched] = {}
-        self.claims: Callable[[int], bool] | None = None
-        """Picks the descendants of this process that belong to the capture; None for none."""
+        self._claims: Callable[[int], bool] = lambda _: False
         self.follows_children = True
         self._newest_pid = _procfs.newest_pid()
         self._unclaimed: dict[int, float] = {}
@@ -86,6 +86,10 @@ class Monitor:
             os.close(self._by_pidfd.popitem()[0])
         self._epoll.close()
 
+    def claim(self, belongs: Callable[[int], bool]) -> None:
+        """`belongs` picks the descendants of this process, also those passed over so far."""
+        self._claims, self._walked_at = belongs, float("-inf")
+
     def watch(self, pid: int) -> Watched | None:
         status = _procfs.status(pid) if self._can_see else None
         if status is None or status.is_thread:
@@ -95,6 +99,8 @@ class Monitor:
                 return known
             self._end(known)
         key = _procfs.key(pid, status.start_ticks, self._namespace)
+        if namesake := self._by_key.get(key):  # Its pid namespace was made again within a tick.
+            self._end(namesake)
         if key in self._ended:  # A zombie that its parent has yet to reap.
             return None
         watched = self.by_pid[pid] = self._by_key[key] = Watched(pid, key, status)
@@ -151,7 +157,7 @@ class Monitor:
             thoroughly = True
         if thoroughly or now - self._walked_at > _WALK_SECONDS:
             self._walked_at = now
-            roots = {*self.by_pid, *([os.getpid()] if self.claims else [])}
+            roots = {*self.by_pid, os.getpid()}
             for pid in _procfs.with_descendants(roots):
                 if pid not in roots:
                     self._consider(pid, descendant=True)
@@ -171,8 +177,8 @@ class Monitor:
         ours = status.parent_pid == os.getpid()
         if status.parent_pid in self.by_pid and not ours:
             self.watch(pid)
-        elif (ours or descendant) and self.claims:
-            return self.claims(pid) and self.watch(pid) is not None
+        elif ours or descendant:
+            return self._claims(pid) and self.watch(pid) is not None
         return True
 
     def sample(self) -> Iterator[None]:
@@ -195,6 +201,8 @@ class Monitor:
             return os.path.exists(f"/proc/{watched.pid}")
         if status.start_ticks != watched.key.start_ticks:
             return False
+        if status.name != watched.name and self.refresh(watched):  # It has run exec.
+            watched.name = status.name
         readings: dict[str, float] = {}
         if now - watched.sampled_at >= FIRST_SAMPLE_SECONDS:
             busy_ns = (status.cpu_ticks - watched.cpu_ticks) * _procfs.TICK_NS

@@ -181,8 +181,8 @@ def wait_status(pid: int, start_ticks: int, pidfd: int | None) -> int | None:
 def oom_counter(pid: int) -> str | None:
     """The file in which the process's memory cgroup counts OOM kills."""
     paths = []
-    for line in os.fsdecode(read(f"/proc/{pid}/cgroup")).splitlines():
-        _, controllers, group = line.split(":", 2)
+    for line in os.fsdecode(read(f"/proc/{pid}/cgroup", 1 << 16)).split("\n")[:-1]:
+        controllers, _, group = line.partition(":")[2].partition(":")
         if "memory" in controllers.split(","):
             paths += [f"/sys/fs/cgroup/memory{x}/memory.oom_control" for x in (group, "")]
         elif not controllers:

@@ -73,6 +73,11 @@ class _Recovery:
             raise Error(
                 f"{self._output} is still being written, or repaired; let that end first"
             ) from None
+        except ValueError as error:
+            raise Error(
+                f"cannot recover {buffers}: {error}; use the release that captured, "
+                "or delete that directory and repair the rest"
+            ) from None
         sinks = [name for name in self._info.sinks if name in _FILE_SINKS] or ["archive"]
         try:
             with CaptureWriter(self._output, sinks, resuming=True) as writer:

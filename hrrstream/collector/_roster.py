@@ -3,6 +3,7 @@
 import collections
 import os
 import shlex
+import signal
 import time
 from typing import TYPE_CHECKING
 
@@ -58,20 +59,13 @@ class Roster:
         self._started_ts = time.time_ns()
         self._instances: dict[int, _Instance] = {}
         self._lineages: dict[Key, _Lineage] = {}
+        self._followed: dict[Key, _Lineage] = {}
+        """Of each process that the monitor watches, though its streams may have ended."""
         self._unsettled: collections.deque[tuple[int, _Lineage]] = collections.deque()
-        self._finished = self._finished_events = self._finished_lost = 0
-        self.rings = 0
+        self.processes = self.events = self.lost = self.rings = self.kills = 0
         self.killed: list[Process] = []
+        """The first of the `kills`."""
         self.left_running: list[Process] = []
-
-    def totals(self) -> tuple[int, int, int]:
-        """Processes, events and lost rows so far. Safe from any thread."""
-        rows = [x.row for x in list(self._instances.values()) if x.begun]
-        return (
-            self._finished + len(rows),
-            self._finished_events + sum(row.events for row in rows),
-            self._finished_lost + sum(row.lost for row in rows),
-        )
 
     @property
     def is_empty(self) -> bool:
@@ -86,12 +80,12 @@ class Roster:
         return self._instances[process]
 
     def _on_found(self, watched: Watched) -> None:
-        if watched.key not in self._lineages:
-            self._instance(_native.process_id(*watched.key), watched.key)
-        self._lineages[watched.key].watched = watched
+        key = watched.key
+        lineage = self._lineages.get(key) or self._instance(_native.process_id(*key), key).lineage
+        lineage.watched, self._followed[key] = watched, lineage
 
     def _on_sample(self, watched: Watched, readings: dict[str, float]) -> None:
-        instances = self._lineages[watched.key].instances
+        instances = self._followed[watched.key].instances
         if not instances or (newest := instances[-1]).finishing:
             return
         if newest.opened_ts is None:
@@ -117,8 +111,11 @@ class Roster:
             self._begin(instance)
 
     def _begin(self, instance: _Instance) -> None:
-        row, was_begun, instance.begun = instance.row, instance.begun, True
-        if self._annotates and not was_begun:
+        if instance.begun:
+            return
+        row, instance.begun = instance.row, True
+        self.processes += 1
+        if self._annotates:
             name = os.path.basename(row.command[0] if row.command else "")[:200] or "process"
             command = shlex.join(row.command)
             if len(command) > _COMMAND_FIELD_CHARACTERS:
@@ -128,7 +125,7 @@ class Roster:
             self._drain.annotate(row.process, "begin", name, ts, tid=row.pid, fields=fields)
 
     def _on_ended(self, watched: Watched) -> None:
-        self._settle_later(self._lineages[watched.key])
+        self._settle_later(self._followed.pop(watched.key))
 
     def _settle_later(self, lineage: _Lineage) -> None:
         """The process may have opened rings that the drain has yet to tell of."""
@@ -141,7 +138,10 @@ class Roster:
             instance = self._note_ring(step, identity)
         elif instance is None:
             instance = self._instance(step.process, Key(0, 0, step.process))
-        instance.row = with_news(instance.row, step)
+        before = instance.row
+        row = instance.row = with_news(before, step)
+        self.events += row.events - before.events
+        self.lost += row.lost - before.lost
         instance.ended_in_order |= step.ended_in_order
         instance.exit_code = step.exit_code
         if step.final:
@@ -151,7 +151,7 @@ class Roster:
             lineage = instance.lineage
             if lineage.watched is None or lineage.over or len(lineage.instances) > 1:
                 self._settle_later(lineage)
-        return instance.row, []
+        return row, []
 
     def _note_ring(self, step: "Flush", identity: "Identity") -> _Instance:
         # Without a start time, two processes that had the same pid would pass for one.
@@ -182,11 +182,11 @@ class Roster:
         if row.exit_code is None and row.signal is None and instance.exit_code is not None:
             row = replace(row, exit_code=instance.exit_code & 0xFF)
         self._drop(instance)
-        self._finished += 1
-        self._finished_events += row.events
-        self._finished_lost += row.lost
-        if row.signal and len(self.killed) < _KILLED_KEPT:
-            self.killed.append(row)
+        # A closed pipe is how a pipeline's writer ends every day.
+        if row.signal not in (None, signal.SIGPIPE):
+            self.kills += 1
+            if self.kills <= _KILLED_KEPT:
+                self.killed.append(row)
         return row, lineage.finished if lineage.over and not lineage.instances else []
 
     def _drop(self, instance: _Instance) -> None:
@@ -253,6 +253,8 @@ class Roster:
             watched = lineage.watched
             for instance in [x for x in lineage.instances if not x.finishing]:
                 if watched and instance.opened_ts is None:
+                    if watched.end_ts is None:
+                        self.monitor.refresh(watched)
                     self._describe_from_outside(instance, watched)
                 if watched and watched.pid == os.getpid():
                     # The host chose this end, and has handed over all that it wrote.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from hrrstream.collector._threads import start_thread
+from hrrstream.collector._threads import Stopwatch, start_thread
 from hrrstream.model._errors import CaptureWarning, Error
 from hrrstream.model._text import printable
 from hrrstream.store._output import CollectorInfo, write_collector
@@ -64,7 +64,8 @@ class Scribe:
             )
             try:
                 if latest != info:
-                    write_collector(output, info := latest)
+                    write_collector(output, latest)
+                    info = latest
             except (OSError, Error) as error:
                 if stopping:
                     self.warn(f"could not note the capture's end in {output}: {error}")
@@ -73,6 +74,7 @@ class Scribe:
         """Without `ended_ts`, the record stays that of a collector that died."""
         self._ended_ts, self._calibration, self._stopping = ended_ts, calibration, True
         self._bell.set()
-        if self._thread:
-            self._thread.join(_PATIENCE_SECONDS)
+        waited = Stopwatch()
+        while self._thread and self._thread.is_alive() and waited.read() < _PATIENCE_SECONDS:
+            self._thread.join(0.4)
         self.say_warnings()

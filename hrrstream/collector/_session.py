@@ -22,7 +22,7 @@ from hrrstream.collector._pump import Pump
 from hrrstream.collector._roster import Roster
 from hrrstream.collector._scribe import Scribe
 from hrrstream.collector._settings import Settings
-from hrrstream.collector._threads import start_thread
+from hrrstream.collector._threads import block_signals, start_thread
 from hrrstream.model._errors import Error, UsageError
 from hrrstream.sinks._context import SinkContext
 from hrrstream.sinks._live import LiveSink
@@ -107,17 +107,17 @@ class Session:
                     done.result(0.2)
 
     def stats(self) -> CollectorStats:
-        processes, events, lost = self.roster.totals()
         return CollectorStats(
-            processes=processes,
-            events=events,
-            lost=lost,
+            processes=self.roster.processes,
+            events=self.roster.events,
+            lost=self.roster.lost,
             sinks={x.name: x for x in self.fanout.stats() if x.name in self.settings.sinks},
             silent_sources=list(self._pump.silent if self._pump else ()),
             warnings=list(self.scribe.warnings),
         )
 
     def _run(self) -> None:
+        block_signals()
         try:
             with contextlib.ExitStack() as cleanup:
                 trio.run(self._collect, cleanup)
@@ -172,7 +172,7 @@ class Session:
         annotates = "process" in settings.sources and self._collects("process")
         self.roster = Roster(self.drain, self._host, annotates=annotates)
         cleanup.callback(self.roster.monitor.close)
-        self.roster.monitor.claims = self._was_given_env
+        self.roster.monitor.claim(self._was_given_env)
         awaited = [x for x in settings.asked_for if x in _sources.CATEGORIES and self._collects(x)]
         pump = Pump(self.drain, self.roster, self.id, awaited)
         sinks = {"live socket": live} | settings.sinks
@@ -246,7 +246,7 @@ class Session:
             self.scribe.warn(f"{notice} (pid {pids[0]}{others})")
         for source in pump.silent:
             self.scribe.warn(f"{source} recorded nothing: {_sources.explain_silence(source)}")
-        if lost := self.roster.totals()[2]:
+        if lost := self.roster.lost:
             count = "1 event was" if lost == 1 else f"{lost:,} events were"
             causes = ", ".join(sorted(pump.loss_causes))
             told = f"as the `loss` rows tell ({causes})" if causes else "as the `loss` rows tell"

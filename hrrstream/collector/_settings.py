@@ -56,8 +56,12 @@ def nanoseconds(given: Duration, option: str) -> int:
     return int(seconds * 1e9)
 
 
-def size(given: str | int) -> int:
-    return parse_size(given) if isinstance(given, str) else given
+def size(given: str | float) -> int:
+    if isinstance(given, str):
+        return parse_size(given)
+    if not 0 <= given < 2**63:
+        raise UsageError(f"{given!r} is not a number of bytes")
+    return int(given)
 
 
 def positive(number: int, option: str) -> int:

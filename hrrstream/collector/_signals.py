@@ -13,6 +13,7 @@ STOPPING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 FORWARDED = STOPPING | {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH}
 _FROM_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH}
 _SI_KERNEL = 0x80
+_STRAGGLER_SECONDS = 0.05
 
 
 class Witness:
@@ -62,6 +63,9 @@ class Witness:
         number = received.si_signo
         if self.pid is None or not _procfs.is_ours():
             return received.si_code == _SI_KERNEL and number in _FROM_TERMINAL
+        if number not in self._seen | self.pending():
+            # `timeout` signals us and then the group; Slurm and systemd go process by process.
+            time.sleep(_STRAGGLER_SECONDS)
         if number in self.pending():
             with self._changing:
                 self._replace()

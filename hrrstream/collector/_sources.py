@@ -69,8 +69,7 @@ def resolve(trace: Iterable[str] = (), no_trace: Iterable[str] = ()) -> list[str
 
 def parse(lists: Iterable[str]) -> list[str]:
     """The sources named in some comma-separated lists."""
-    text = lists if isinstance(lists, str) else ",".join(lists)
-    names = text.lower().replace(",", " ").split()
+    names = ",".join(lists).lower().replace(",", " ").split()
     for name in names:
         if name not in CATEGORIES:
             from difflib import get_close_matches
@@ -89,7 +88,7 @@ def environment(
     warn: Callable[[str], object],
 ) -> dict[str, str]:
     """The variables to add to `base_env` so that a command and its children use `sources`."""
-    wanted = _with_implied(sources)
+    wanted = set(sources)
     added = _injections(wanted, base_env, warn)
     try:
         if preloaded := [_listable(library(name)) for name in _PRELOADED if name in wanted]:
@@ -116,8 +115,7 @@ def start_native(sources: Iterable[str], *, warn: Callable[[str], object]) -> No
 
     NVTX looks for a tool at a library's first call, so earlier users of it stay untraced.
     """
-    wanted = _with_implied(sources)
-    added = _injections(wanted, os.environ, warn)
+    added = _injections(set(sources), os.environ, warn)
     _set_for_this_process.update(added.keys() - os.environ.keys())
     os.environ.update(added)
     if path := added.get(_INJECTION_VARIABLES["cuda"]):
@@ -155,11 +153,6 @@ def explain_silence(source: str) -> str:
 
     works, detail = check(source, library)
     return _SILENCE[source] if works else detail
-
-
-def _with_implied(sources: Iterable[str]) -> set[str]:
-    wanted = set(sources)
-    return wanted | {"cuda"} if "cuda-api" in wanted else wanted
 
 
 def _injections(

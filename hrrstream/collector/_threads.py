@@ -1,6 +1,7 @@
 """The collector's threads, its clock for deadlines, and waiting for a thread from any loop."""
 
 import contextlib
+import signal
 import sys
 import threading
 import time
@@ -12,6 +13,12 @@ import trio
 
 from hrrstream import _producer
 
+_FAULTS = {signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV}
+
+
+class OwnThread(threading.Thread):
+    """A thread of some collector, which must not wait for a collector to end."""
+
 
 def start_thread(name: str, body: Callable[[], None]) -> threading.Thread:
     """Starts a thread that never emits, and so can never wait for a buffer it has to drain."""
@@ -21,9 +28,14 @@ def start_thread(name: str, body: Callable[[], None]) -> threading.Thread:
         body()
 
     # A thread that is no daemon would hang an exit without `close`.
-    thread = threading.Thread(target=run, name=f"hrrstream-{name}", daemon=True)
+    thread = OwnThread(target=run, name=f"hrrstream-{name}", daemon=True)
     thread.start()
     return thread
+
+
+def block_signals() -> None:
+    """For this thread and those it starts. A signal that the host blocks would else kill it."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - _FAULTS)
 
 
 class Stopwatch:

@@ -63,6 +63,19 @@ def tell(process, line=""):
     process.stdin.flush()
 
 
+def stop(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+
+
+def children_of(pid):
+    return [int(x) for x in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def state_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+
+
 def buffers_of(output):
     return Path(read_collectors(output)[-1].buffers)
 
@@ -70,7 +83,7 @@ def buffers_of(output):
 def wait_for_death(pid):
     def dead():
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "Z"
+            return state_of(pid) == "Z"
         return True
 
     wait_until(dead)

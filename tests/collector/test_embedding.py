@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -14,10 +13,11 @@ import msgspec
 import pytest
 import trio
 from collector.support import Keeper, buffers_of, capture, names, records, started
-from helpers import ROOT, need_module, python_program, wait_until
+from helpers import blocks, need_module, python_program, wait_until
 
 import hrrstream as hs
-from hrrstream.collector import _procfs
+from hrrstream.collector import _procfs, _scribe
+from hrrstream.store._output import CollectorInfo
 
 MARKS = [sys.executable, "-c", "import hrrstream as hs; hs.mark('child')"]
 
@@ -77,6 +77,42 @@ def test_it_leaves_the_host_as_it_was(tmp_path):
         assert state() == before
     assert all(now <= then for now, then in zip(resources(), used, strict=True))
     assert not hs.enabled()
+
+
+def test_signals_that_the_host_blocks_later_stay_pending(tmp_path):
+    source = """
+        import os, signal, hrrstream as hs
+        with hs.Collector("run", sinks=["archive", "arrow"]):
+            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+            os.kill(os.getpid(), signal.SIGTERM)
+        assert signal.sigpending() == {signal.SIGTERM}
+    """
+    run_python(tmp_path, source)
+
+
+def test_close_waits_whatever_the_callers_thread_is_named(tmp_path):
+    collector = hs.Collector(tmp_path, sinks=[sink := Keeper()], buffer_size=1e5).start()
+    closer = threading.Thread(target=collector.close, name="hrrstream-manager")
+    closer.start()
+    closer.join()
+    assert sink.closed
+
+
+def test_a_record_that_could_not_be_written_is_tried_again(tmp_path, monkeypatch):
+    written = []
+
+    def write(output, info):
+        written.append(info.lost)
+        if len(written) == 2:
+            raise OSError("the disk is full")
+
+    monkeypatch.setattr(_scribe, "write_collector", write)
+    monkeypatch.setattr(_scribe, "_RECORD_SECONDS", 0.01)
+    scribe, lost = _scribe.Scribe(), {"archive": {"error": 1}}
+    scribe.start(tmp_path, CollectorInfo(id="1", host="here", pid=1), lambda: lost)
+    wait_until(lambda: len(written) == 3)
+    scribe.stop(None, [])
+    assert written == [{}, lost, lost]
 
 
 def test_cancellation_on_trio(tmp_path):
@@ -244,6 +280,7 @@ def test_a_full_buffer_and_a_sink_that_emits_and_wants_the_producers_lock(tmp_pa
         ({"categories": []}, "empty"),
         ({"devices": [0]}, "GPU source"),
         ({"keep": -1}, "seconds"),
+        ({"max_size": float("nan")}, "bytes"),
     ],
 )
 def test_bad_options(tmp_path, options, cause):
@@ -252,8 +289,7 @@ def test_bad_options(tmp_path, options, cause):
 
 
 def test_the_examples_in_the_manual(tmp_path):
-    page = (ROOT / "docs/embedding.md").read_text()
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+    for example in blocks("docs/embedding.md", "python"):
         run_python(tmp_path, example)
     assert names(tmp_path / "run") == ["schedule"]
     assert [x.name for x in records(tmp_path / "requests", None)] == ["GET /"]
@@ -264,7 +300,7 @@ def test_slow_looks_at_many_processes_cost_a_busy_one_nothing(tmp_path, monkeypa
     read = _procfs.read
     monkeypatch.setattr(_procfs, "read", lambda *path: time.sleep(0.01) or read(*path))
     emits = "import hrrstream as hs\nwhile True: hs.mark('tick')"
-    idle = "exec 3<&0; for i in $(seq 30); do cat <&3 & done; wait"
+    idle = f"exec 3<&0; {'cat <&3 & ' * 30} wait"
     with hs.Collector(tmp_path, sinks=[], buffer_size="8K", own_process=False) as collector:
         env = os.environ | collector.env
         with started([sys.executable, "-c", emits], env=env):

@@ -18,10 +18,14 @@ from hrrstream.store import _spool
 class Gated(Keeper):
     def __init__(self, *, durable=False):
         super().__init__()
-        self.gate, self.durable = threading.Event(), durable
+        self.gate, self.reached, self.durable = threading.Event(), threading.Event(), durable
+
+    def wait_at_gate(self):
+        self.reached.set()
+        self.gate.wait()
 
     def write(self, batch):
-        self.gate.wait()
+        self.wait_at_gate()
         super().write(batch)
 
 
@@ -37,6 +41,20 @@ def gated():
 def small_queues(monkeypatch):
     for module in (_backlog, _fanout):
         monkeypatch.setattr(module, "QUEUE_BYTES", 64 << 10)
+    monkeypatch.setattr(_fanout, "_SPOOL_STALL_SECONDS", 60.0)
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """Shortens the limit only for a sink at a closed gate, since a busy machine holds up any."""
+
+    def is_stalled(fanout, outlet, is_overdue=_fanout.Fanout._is_stalled):
+        sink = outlet._sink
+        held = isinstance(sink, Gated) and sink.reached.is_set() and not sink.gate.is_set()
+        return held and is_overdue(fanout, outlet)
+
+    monkeypatch.setattr(_fanout, "STALL_SECONDS", 0.3)
+    monkeypatch.setattr(_fanout.Fanout, "_is_stalled", is_stalled)
 
 
 def emit(count):
@@ -66,24 +84,25 @@ def test_past_the_spool_rows_are_dropped_and_counted(
 ):
     monkeypatch.setattr(_spool, *limit)
     sink = gated()
-    with pytest.warns(hs.CaptureWarning) as said, collector_with(tmp_path, sink) as collector:
+    warns = pytest.warns(hs.CaptureWarning, match="too slow")
+    with warns, collector_with(tmp_path, sink) as collector:
         while not collector.stats().sinks["Gated"].lost:
             emit(20_000)
         sink.gate.set()
     stats = collector.stats()
-    assert len(said) == 1 and "too slow" in str(said[0].message)
+    assert len(stats.warnings) == 1
     assert stats.sinks["Gated"].lost == {"overflow": stats.events - len(sink.records())}
     assert (stats.lost, stats.sinks["archive"].written) == (0, stats.events)
 
 
 @pytest.mark.parametrize("durable", [True, False])
-def test_a_sink_that_hangs(tmp_path, gated, small_queues, monkeypatch, durable):
-    monkeypatch.setattr(_fanout, "STALL_SECONDS", 2.0)
+def test_a_sink_that_hangs(tmp_path, gated, small_queues, impatient, durable):
     sink = gated(durable=durable)
-    with pytest.warns(hs.CaptureWarning) as said, collector_with(tmp_path, sink) as collector:
+    warns = pytest.warns(hs.CaptureWarning, match="Gated has not answered")
+    with warns, collector_with(tmp_path, sink) as collector:
         emit(200_000)
     stats = collector.stats()
-    assert len(said) == 1 and "Gated has not answered" in str(said[0].message)
+    assert len(stats.warnings) == 1
     assert stats.sinks["Gated"].lost == {"stalled": 200_000}
     assert (stats.lost, stats.sinks["archive"].written) == (0, 200_000)
 
@@ -102,11 +121,12 @@ def test_a_sink_that_raises(tmp_path, method):
 
     sink = Keeper()
     setattr(sink, method, fail)
-    with pytest.warns(hs.CaptureWarning) as said, collector_with(tmp_path, sink) as collector:
+    warns = pytest.warns(hs.CaptureWarning, match="KeyError: 'oops'")
+    with warns, collector_with(tmp_path, sink) as collector:
         for _ in range(3):
             emit(10)
-            hs.flush()
-    assert len(said) == 1 and "KeyError: 'oops'" in str(said[0].message)
+            hs.flush(60)
+    assert len(collector.stats().warnings) == 1
     assert collector.stats().sinks["Keeper"].lost == ({} if method == "close" else {"error": 30})
     assert len(names(tmp_path)) == 30
 
@@ -134,7 +154,7 @@ def test_async_sinks_and_their_tasks(tmp_path, library):
 
     with collector_with(tmp_path, sink := Async()):
         emit(10)
-        hs.flush()
+        hs.flush(60)
         assert len(sink.records()) == 10
     assert sink.closed
 
@@ -163,10 +183,13 @@ def test_time_spent_stopped_is_not_held_against_a_sink(tmp_path, gated, monkeypa
     assert collector.stats().sinks["Gated"].lost == {}
 
 
-def test_a_flush_is_answered_when_a_stalled_sink_recovers(tmp_path, gated, monkeypatch):
-    monkeypatch.setattr(_fanout, "STALL_SECONDS", 2.0)
-    with pytest.warns(hs.CaptureWarning) as said, collector_with(tmp_path, sink := gated()):
-        opener = threading.Thread(target=lambda: wait_until(lambda: len(said)) and sink.gate.set())
+def test_a_flush_is_answered_when_a_stalled_sink_recovers(tmp_path, gated, impatient):
+    def open_once_stalled():
+        wait_until(lambda: collector.stats().warnings)
+        sink.gate.set()
+
+    with pytest.warns(hs.CaptureWarning), collector_with(tmp_path, sink := gated()) as collector:
+        opener = threading.Thread(target=open_once_stalled)
         opener.start()
         for rows in (10, 20):
             emit(10)
@@ -176,32 +199,29 @@ def test_a_flush_is_answered_when_a_stalled_sink_recovers(tmp_path, gated, monke
 
 
 @pytest.mark.parametrize(("library", "rows"), [(trio, 10), (asyncio, 10), (trio, 0)])
-def test_a_task_that_blocks_its_sinks_loop_is_a_stall(tmp_path, gated, monkeypatch, library, rows):
-    monkeypatch.setattr(_fanout, "STALL_SECONDS", 2.0)
-    blocked, gate = threading.Event(), gated().gate
-
-    class Blocked(Keeper):
-        loop, durable = library.__name__, True
+def test_a_task_that_blocks_its_sinks_loop_is_a_stall(tmp_path, impatient, library, rows):
+    class Blocked(Gated):
+        loop, write = library.__name__, Keeper.write
 
         async def open(self, context):
             context.start_task(self.task)
 
         async def task(self):
-            blocked.set()
-            gate.wait()
+            self.wait_at_gate()
 
-    collector = collector_with(tmp_path, Blocked())
+    collector = collector_with(tmp_path, sink := Blocked(durable=True))
     with pytest.warns(hs.CaptureWarning, match="Blocked has not answered"), collector:
-        blocked.wait()
+        sink.reached.wait()
         emit(rows)
+    sink.gate.set()
     assert collector.stats().sinks["Blocked"].lost == ({"stalled": rows} if rows else {})
     assert len(names(tmp_path)) == rows
 
 
-def test_an_idle_sink_has_not_stalled(tmp_path, gated, monkeypatch):
+def test_an_idle_sink_has_not_stalled(tmp_path, gated):
     with collector_with(tmp_path, sink := gated(durable=True)) as collector:
         sink.gate.set()
-        hs.flush()
+        hs.flush(60)
         fanout = collector._session.fanout
         with fanout._lock:
             fanout._wait(lambda: not any(outlet.has_work for outlet in fanout._files))
@@ -215,10 +235,21 @@ def test_an_idle_sink_has_not_stalled(tmp_path, gated, monkeypatch):
 def test_closing_waits_for_a_file_sink_that_is_slow_but_working(tmp_path, gated, monkeypatch):
     class Slow(Gated):
         def write(self, batch):
-            time.sleep(0.15)
+            time.sleep(0.06)
             super().write(batch)
 
-    monkeypatch.setattr(_pump, "_DRAIN_SILENCE_SECONDS", 1.5)
+    class Stopwatch:
+        """Its seconds are the sink's writes, so a pause of the machine counts for nothing."""
+
+        first = None
+
+        def read(self):
+            now = len(sink.batches)
+            self.first = now if self.first is None else self.first
+            return now - self.first
+
+    monkeypatch.setattr(_pump, "Stopwatch", Stopwatch)
+    monkeypatch.setattr(_pump, "_DRAIN_SILENCE_SECONDS", 3)
     sink = Slow(durable=True)
     with collector_with(tmp_path, sink) as collector:
         emitted = 0

@@ -16,6 +16,7 @@ from collector.support import (
     lost_rows,
     records,
     records_so_far,
+    stop,
     tell,
     wait_for_death,
 )
@@ -136,11 +137,19 @@ def test_repair_leaves_alone_a_directory_that_is_not_its_buffers(tmp_path):
     assert precious.exists()
 
 
+def test_repair_names_buffers_that_it_cannot_read(tmp_path):
+    output = kill_both_mid_run(tmp_path)
+    with (buffers_of(output) / "control").open("r+b") as control:
+        control.write(bytes(16))
+    [line] = cli("repair", output, status=1).stderr.splitlines()
+    assert "damaged or of version" in line
+
+
 def test_a_stopped_collector_does_not_stop_the_job(tmp_path):
     output = tmp_path / "run"
     with capturing(tmp_path, BURSTS, *BOTH_FILES, "--buffer-size", "64K") as running:
         running.stdout.readline()
-        running.send_signal(signal.SIGSTOP)
+        stop(running)
         burst(running, 100_000)
         running.send_signal(signal.SIGCONT)
         wait_until(lambda: records_so_far(output))

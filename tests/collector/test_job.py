@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from collector.support import capture, capturing, names, started, tell
+from collector.support import capture, capturing, children_of, names, started, stop, tell
 from helpers import HRRSTREAM, cli, need_program, python_program, wait_until
 
 import hrrstream as hs
@@ -129,8 +129,7 @@ def test_the_terminal_and_its_ctrl_c(tmp_path):
         os.write(terminal, b"hello\n")
         expect(b"typed hello\r\nready")
         # Stopped, it cannot pass a second one on so soon that the two merge.
-        running.send_signal(signal.SIGSTOP)
-        os.waitid(os.P_PID, running.pid, os.WSTOPPED)
+        stop(running)
         os.write(terminal, b"\x03")
         expect(b"SIGINT")
         running.send_signal(signal.SIGCONT)
@@ -143,7 +142,7 @@ def test_the_terminal_and_its_ctrl_c(tmp_path):
 
 # `capture`, which stops itself just before or after the first call of a method.
 STOPS_ITSELF = """
-import signal, sys
+import signal, sys, time
 from hrrstream.cli._main import main
 from hrrstream.collector._job import Job, Witness
 def stopping(*arguments):
@@ -193,6 +192,21 @@ def test_a_second_signal_to_the_group_arrives_once_while_we_look_at_the_first(tm
     assert names(tmp_path / "run") == ["SIGINT"] * 2
 
 
+def test_a_signal_sent_to_each_process_in_turn_arrives_once(tmp_path):
+    """As from Slurm or systemd, when `capture` has looked at its own before the rest get theirs."""
+    with stopping_itself(tmp_path, "time.sleep", before=True) as running:
+        running.stdout.readline()
+        running.send_signal(signal.SIGINT)
+        os.waitid(os.P_PID, running.pid, os.WSTOPPED)
+        for child in children_of(running.pid):
+            os.kill(child, signal.SIGINT)
+        assert running.stdout.readline() == "SIGINT\n"
+        running.send_signal(signal.SIGCONT)
+        running.send_signal(signal.SIGALRM)
+        assert running.wait() == 0
+    assert names(tmp_path / "run") == ["SIGINT"]
+
+
 def test_sigterm_ends_the_job_and_the_drain_finishes(tmp_path):
     source = """
         import hrrstream as hs
@@ -209,9 +223,14 @@ def test_sigterm_ends_the_job_and_the_drain_finishes(tmp_path):
 
 
 def test_a_leftover_child_is_named_and_left_running(tmp_path):
-    script = "sleep 600 >/dev/null 2>&1 & echo $!"
-    command = [*HRRSTREAM, "capture", "-o", tmp_path / "run", "--grace=0.2", "sh", "-c", script]
-    with started(command) as running:
+    source = """
+        import os, subprocess
+        os.close(2)
+        pid = subprocess.Popen(["sleep", "600"], stdout=subprocess.DEVNULL).pid
+        while not open(f"/proc/{pid}/cmdline").read(): pass
+        print(pid)
+    """
+    with capturing(tmp_path, source, "--grace=0.2") as running:
         out, err = running.communicate()
         assert f"still running, no longer collected: pid {int(out)} (sleep)" in err
         os.kill(int(out), 0)
@@ -244,10 +263,14 @@ def test_a_job_that_closes_all_its_descriptors(tmp_path):
     assert len(names(tmp_path / "run")) == 100_001
 
 
-def test_a_closed_stderr_keeps_messages_out_of_stdout(tmp_path):
-    command = under_capture(tmp_path, sys.executable, "-c", "print('out')")
-    result = subprocess.run(command, stdout=subprocess.PIPE, preexec_fn=lambda: os.close(2))
-    assert (result.stdout, result.returncode) == (b"out\n", 0)
+@pytest.mark.parametrize(
+    ("redirection", "out"), [("2>&-", b"out\n"), ("2>/dev/full", b"out\n"), (">&-", b"")]
+)
+def test_streams_that_cannot_be_written_change_nothing(tmp_path, redirection, out):
+    command = under_capture(tmp_path, "sh", "-c", "echo out; exit 3")
+    shell = ["env", "-u", "PYTHONUNBUFFERED", "sh", "-c", f'"$@" {redirection}', "sh"]
+    result = subprocess.run([*shell, *command], stdout=subprocess.PIPE)
+    assert (result.stdout, result.returncode) == (out, 3)
 
 
 def test_ctrl_c_gives_up_on_a_sink_that_is_behind(tmp_path):

@@ -4,10 +4,9 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from collector.support import names, records, records_so_far, started
+from collector.support import children_of, names, records, records_so_far, started
 from helpers import HRRSTREAM, cli, need_module, need_program, unshare, wait_until
 
 import hrrstream as hs
@@ -127,7 +126,7 @@ def in_cluster(tmp_path_factory):
     env = ["env", f"SLURM_CONF={home}/slurm.conf"]
     with started([*isolated, *env, "sh", "-c", script]) as cluster:
         assert cluster.stdout.readline() == "ready\n"
-        first = Path(f"/proc/{cluster.pid}/task/{cluster.pid}/children").read_text().strip()
+        first = str(children_of(cluster.pid)[0])
         inside = ["nsenter", "--target", first, "--net", "--uts", "--pid", "--mount", *env]
         wait_until(
             lambda: b"idle" in subprocess.run([*inside, "sinfo"], capture_output=True).stdout

@@ -7,16 +7,19 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from collector.support import (
     buffers_of,
     capture,
+    children_of,
     lost_rows,
     names,
     records,
     records_so_far,
     started,
+    stop,
     tell,
 )
 from helpers import HRRSTREAM, c_program, cli, need_module, python_program, wait_until
@@ -114,6 +117,21 @@ def test_without_a_command_it_collects_until_interrupted(tmp_path):
         assert collector.wait() == 0
         assert "2 processes" in collector.stderr.read()
     assert [process.complete for process in hs.open(output).processes] == [True, True]
+
+
+def test_without_a_command_it_goes_on_after_being_suspended(tmp_path):
+    output = tmp_path / "run"
+    job = python_program(tmp_path, "import hrrstream as hs; hs.mark('after'); assert hs.flush(60)")
+    with started([*HRRSTREAM, "capture", "-o", output]) as collector:
+        assert "HRRSTREAM_CAPTURE=" in collector.stderr.readline()
+        for _ in range(3):
+            stop(collector)
+            time.sleep(0.2)  # The fault needs a stop that outlasts the wait for signals.
+            collector.send_signal(signal.SIGCONT)
+            subprocess.run(job, env={"HRRSTREAM_CAPTURE": str(output)}, check=True)
+        collector.send_signal(signal.SIGINT)
+        assert collector.wait() == 0
+    assert names(output) == ["after"] * 3
 
 
 @pytest.mark.parametrize("on_full", ["wait", "drop"])
@@ -216,6 +234,13 @@ def test_the_demo(tmp_path):
     steps = [(x.rank, x.args["step"]) for x in records(tmp_path / "run") if x.name == "step"]
     assert sorted(steps) == [(rank, step) for rank in range(2) for step in range(3)]
     assert all(process.complete for process in hs.open(tmp_path / "run").processes)
+
+
+def test_the_demo_ends_when_a_worker_is_killed():
+    with started([*HRRSTREAM, "demo", "--hang"]) as demo:
+        os.kill(wait_until(lambda: children_of(demo.pid))[0], signal.SIGKILL)
+        assert "was killed" in demo.stderr.read()
+        assert demo.wait() == 1
 
 
 def test_the_flight_recorder_keeps_the_newest_rows(tmp_path):

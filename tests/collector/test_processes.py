@@ -1,5 +1,6 @@
 """Processes as seen from outside."""
 
+import functools
 import os
 import signal
 import subprocess
@@ -12,12 +13,15 @@ from collector.support import (
     records,
     records_so_far,
     started,
+    state_of,
+    stop,
     tell,
 )
 from helpers import HRRSTREAM, c_program, cli, python_program, unshare, wait_until
 
 import hrrstream as hs
-from hrrstream.collector import _procfs
+from hrrstream.cli._collecting import summarize
+from hrrstream.collector import _monitor, _procfs, _roster
 from hrrstream.collector._monitor import Monitor
 
 
@@ -28,10 +32,12 @@ def spans(output):
 def test_a_tree_with_no_hrrstream_code(tmp_path):
     source = """
         import os, subprocess, time
+        input()
         child = subprocess.Popen(["sleep", "600"])
         memory = b"x" * (64 << 20)
         open(os.devnull, "wb").write(memory)
-        while time.process_time() < 0.3: pass
+        until = time.process_time() + 0.2
+        while time.process_time() < until: pass
         print(child.pid, flush=True); input()
         child.kill()
         os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
@@ -44,7 +50,12 @@ def test_a_tree_with_no_hrrstream_code(tmp_path):
         return max((x.value for x in rows if x.name == name), default=0)
 
     with capturing(tmp_path, source, "--no-trace=gc") as running:
+        wait_until(lambda: highest("rss_bytes"))
+        stop(running)  # It could meet the child before exec, or while that is still loading.
+        tell(running)
         child = int(running.stdout.readline())
+        wait_until(lambda: state_of(child) == "S")
+        running.send_signal(signal.SIGCONT)
         wait_until(lambda: min(highest("rss_bytes"), highest("write_bytes")) >= 64 << 20)
         wait_until(lambda: any(x.pid == child for x in records_so_far(output, "process")))
         tell(running)
@@ -80,6 +91,44 @@ def test_exec_gives_each_program_a_row(tmp_path):
     assert len({x.pid for x in processes}) == 1
     stages = {x.process: x.name for x in records(tmp_path / "run")}
     assert [stages[x.process] for x in processes] == ["stage 1", "stage 2", "stage 3"]
+
+
+def test_a_script_that_runs_exec_late_gets_its_new_command():
+    monitor = Monitor([], on_found=id, on_sample=lambda *_: None, on_ended=id)
+    with started(["sh", "-c", "echo; read line; exec cat"]) as script:
+        script.stdout.readline()
+        watched = monitor.watch(script.pid)
+        watched.interval = _monitor.SAMPLE_SECONDS
+        tell(script)
+        wait_until(lambda: state_of(script.pid) == "S" and _procfs.command(script.pid) == ["cat"])
+        monitor.measure(watched)
+    monitor.close()
+    assert watched.command == ["cat"]
+
+
+def test_kills_are_counted_past_those_that_are_kept_and_broken_pipes_are_none(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(_roster, "_KILLED_KEPT", 6)
+    with hs.Collector(tmp_path, own_process=False) as collector:
+        for number in [signal.SIGPIPE] * 6 + [signal.SIGTERM] * 8:
+            with started(["cat"]) as child:
+                watch = functools.partial(Monitor.watch, pid=child.pid)
+                collector._session.with_monitor(watch)
+                child.send_signal(number)
+                os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+                collector._session.with_monitor(lambda monitor: list(monitor.reap()))
+    summarize(collector, strict=False)
+    assert "by SIGTERM and 3 more\n" in capsys.readouterr().err
+
+
+def test_two_processes_with_one_key_do_not_stop_the_collector(tmp_path, monkeypatch):
+    """As when a pid namespace ends, and another takes its inode within one clock tick."""
+    monkeypatch.setattr(_procfs, "key", lambda *_: _procfs.Key(1, 2, 3))
+    collector = hs.Collector(tmp_path, own_process=False)
+    with collector, started(["cat"]) as first, started(["cat"]) as second:
+        collector._session.with_monitor(lambda x: (x.watch(first.pid), x.watch(second.pid)))
+    assert collector.stats().warnings == []
 
 
 def test_os_exit_is_not_an_end_in_order(tmp_path):
