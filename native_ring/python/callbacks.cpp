@@ -1,6 +1,10 @@
 // hs.add_callback: Python functions called as spans begin and end, whatever language emits them.
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+
 #include "module.hpp"
-#include "text.hpp"
 #include "thread.hpp"
 
 namespace hrrs::python {
@@ -16,6 +20,13 @@ struct Callback {
 Callback* registered[HRRS_MAX_CALLBACKS];
 uintptr_t last_serial;
 PyTypeObject* call_type;
+
+// Shutdown unwinds any other thread that runs Python, which aborts the process if a C++ destructor
+// is among its callers. So calls stop before that. Sequentially consistent: either `dispatch` sees
+// `exiting`, or `stop_calls` sees it counted.
+std::atomic<bool> exiting;
+std::atomic<int> calls_under_way;
+constexpr int kExitPatienceMs = 5000;
 
 PyObject* remove(PyObject* object, PyObject*) {
   auto* self = reinterpret_cast<Callback*>(object);
@@ -60,25 +71,47 @@ void invoke(const hrrs_call& call, uintptr_t serial, PyObject* Callback::* which
   }
 }
 
-template <PyObject* Callback::* which>
-void dispatch(const hrrs_call* call, void* serial) {
-  if (thread_state.in_callback || !Py_IsInitialized()) return;
-  thread_state.in_callback = true;
+void invoke_with_gil(const hrrs_call& call, uintptr_t serial, PyObject* Callback::* which) {
   const PyGILState_STATE gil = PyGILState_Ensure();
   PyObject *type, *exception, *traceback;
   PyErr_Fetch(&type, &exception, &traceback);
 
   // Native code that the callback runs is not inside our call into the runtime.
   Thread& thread = this_thread();
-  const bool held_gil = std::exchange(thread.runtime->holds_gil, false);
   const bool ran_tasks = std::exchange(thread.runtime->runs_tasks, thread.has_scopes);
-  invoke(*call, reinterpret_cast<uintptr_t>(serial), which);
-  thread.runtime->holds_gil = held_gil;
+  invoke(call, serial, which);
   thread.runtime->runs_tasks = ran_tasks;
 
   PyErr_Restore(type, exception, traceback);
   PyGILState_Release(gil);
-  thread.in_callback = false;
+}
+
+template <PyObject* Callback::* which>
+void dispatch(const hrrs_call* call, void* serial) {
+  if (exiting || std::exchange(thread_state.in_callback, true)) return;
+  ++calls_under_way;
+  if (!exiting && Py_IsInitialized()) {
+    invoke_with_gil(*call, reinterpret_cast<uintptr_t>(serial), which);
+  }
+  --calls_under_way;
+  thread_state.in_callback = false;
+}
+
+PyObject* stop_calls(PyObject*, PyObject*) {
+  exiting = true;
+  for (int waited = 0; calls_under_way && waited < kExitPatienceMs; ++waited) {
+    without_gil([] { usleep(1000); });
+  }
+  Py_RETURN_NONE;
+}
+
+bool stop_calls_at_exit() {
+  static PyMethodDef definition = {"stop_calls", stop_calls, METH_NOARGS};
+  const Ref atexit(PyImport_ImportModule("atexit"));
+  const Ref function(atexit ? PyCFunction_New(&definition, nullptr) : nullptr);
+  if (!function || !Ref(PyObject_CallMethod(atexit, "register", "O", function.get()))) return false;
+  pthread_atfork(nullptr, nullptr, [] { calls_under_way = thread_state.in_callback; });
+  return true;
 }
 
 PyObject* enter(PyObject* self, PyObject*) { return Py_NewRef(self); }
@@ -113,6 +146,7 @@ PyObject* add_callback(PyObject*, PyObject* args, PyObject* keywords) {
                         "expected one or two functions: add_callback(on_enter, on_exit, "
                         "category=\"user\")");
   }
+  if (!last_serial && !stop_calls_at_exit()) return nullptr;
   Callback* self = PyObject_New(Callback, &callback_type);
   if (!self) return nullptr;
   Ref owned(as_object(self));

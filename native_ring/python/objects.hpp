@@ -63,6 +63,14 @@ inline bool add_type(PyObject* module, PyTypeObject& type) {
   return PyModule_AddType(module, &type) == 0;
 }
 
+// For calls that may take long, or wait for a collector that runs in this interpreter.
+template <class Call>
+void without_gil(Call call) {
+  PyThreadState* state = PyEval_SaveThread();
+  call();
+  PyEval_RestoreThread(state);
+}
+
 // Dead objects of one type, kept to skip the allocator. The GIL guards it.
 template <class T>
 class FreeList {
