@@ -36,8 +36,10 @@ def import_our_package():
     sys.modules["hrrstream"] = modules.module_from_spec(spec)
     try:
         spec.loader.exec_module(sys.modules["hrrstream"])
-    except ImportError:
+    except Exception as error:
         del sys.modules["hrrstream"]
+        if not isinstance(error, ImportError):
+            raise
         # Ours was built for another Python. This one may have an installation of its own.
         __import__("hrrstream")
 
@@ -66,7 +68,7 @@ def start_sources():
         if "hrrstream" not in sys.modules:
             import_our_package()
         from hrrstream import _sources
-    except Exception:
+    except ImportError:
         leave_notice("hrrstream is not built for it. Install hrrstream there too")
         return
     _sources.start_requested()

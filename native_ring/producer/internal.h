@@ -32,6 +32,10 @@ constexpr int HRRS_PRIVATE_AUDIENCE_SHIFT = 33;
 // exit() does not: by the time it reaches this library, the source's own has been torn down.
 HRRS_API void hrrs_private_on_flush(void (*flush)(int stopping));
 
+// hrrs_token for a span of any process, such as one that began before a fork.
+HRRS_API size_t hrrs_private_token(uint64_t process, hrrs_id id, hrrs_text external,
+                                   char token[HRRS_TOKEN_SIZE]);
+
 // hrrs_begin the quick way, for a task that has no external id; a null `parent` is the thread's
 // innermost span. Returns 0, having done nothing, when it takes hrrs_begin to do the job.
 HRRS_API hrrs_id hrrs_private_begin_numbers(hrrs_span* span, const hrrs_site* site, uint32_t types,
@@ -66,6 +70,7 @@ struct hrrs_private_thread_state {
   uint32_t depth;  // spans on the native stack; read only
   bool holds_gil;
   bool runs_tasks;
+  bool named;  // by hrrs_name_thread; read only
 };
 HRRS_API hrrs_private_thread_state* hrrs_private_thread(void);
 }

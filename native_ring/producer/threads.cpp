@@ -209,6 +209,7 @@ void hrrs_name_thread(hrrs_text name) {
   const Emitter thread(0);
   if (!thread) return;
   thread->name.size = copy_cut(thread->name.bytes, view(name), kMaxLabel);
+  thread->visible.named = true;
   announce_again(*thread);
 }
 

@@ -65,7 +65,12 @@ bool parse_traceparent(std::string_view text, Parent& parent) {
 }  // namespace
 
 size_t hrrs_token(hrrs_id id, hrrs_text external, char token[HRRS_TOKEN_SIZE]) {
-  char* at = put_hex(std::copy(kPrefix.begin(), kPrefix.end(), token), hrrs_process());
+  return hrrs_private_token(hrrs_process(), id, external, token);
+}
+
+size_t hrrs_private_token(uint64_t process, hrrs_id id, hrrs_text external,
+                          char token[HRRS_TOKEN_SIZE]) {
+  char* at = put_hex(std::copy(kPrefix.begin(), kPrefix.end(), token), process);
   *at++ = '-';
   at = put_hex(at, id & kMaxId);
   if (!view(external).empty()) {

@@ -13,14 +13,6 @@ namespace {
 
 constexpr double kDefaultFlushSeconds = 10;
 
-// For calls that may take long, or wait for a collector that runs in this interpreter.
-template <class Call>
-void without_gil(Call call) {
-  PyThreadState* state = PyEval_SaveThread();
-  call();
-  PyEval_RestoreThread(state);
-}
-
 PyObject* enabled(PyObject*, PyObject*) { return PyBool_FromLong(hrrs_enabled()); }
 
 PyObject* flush(PyObject*, PyObject* args, PyObject* keywords) {
@@ -50,9 +42,7 @@ PyObject* blob(PyObject*, PyObject* data) {
 
 PyObject* name_thread(PyObject*, PyObject* name) {
   const Text text(name);
-  Thread& thread = this_thread();
-  thread.prepared = thread.has_own_name = true;
-  InRuntime in_runtime(thread);
+  InRuntime in_runtime(this_thread());
   hrrs_name_thread(text);
   Py_RETURN_NONE;
 }
@@ -119,7 +109,11 @@ PyMethodDef functions[] = {
     {"_finalize", finalize, METH_NOARGS},
     {}};
 
-// Its state is the process's, as the runtime's is, so isolated subinterpreters cannot import it.
+constexpr char kFinalized[] = "hrrstream cannot be loaded again after Py_Finalize";
+bool finalized;
+
+// Its state is the process's, as the runtime's is, so isolated subinterpreters cannot import it,
+// nor can an interpreter that an embedding program starts after ending the first.
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "hrrstream._producer",
                           "The native side of everything that emits.", -1, functions};
 
@@ -128,6 +122,11 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT, "hrrstream._producer",
 
 PyMODINIT_FUNC PyInit__producer() {
   using namespace hrrs::python;
+  if (finalized) {
+    hrrs_private_notice("python", kFinalized);
+    return PyErr_Format(PyExc_RuntimeError, kFinalized);
+  }
+  Py_AtExit([] { finalized = true; });
   Ref module(PyModule_Create(&definition));
   const bool ready = module && init_scopes() && init_span_refs(module) && init_spans(module) &&
                      init_operations(module) && init_instants(module) &&

@@ -201,10 +201,9 @@ PyObject* call(PyObject* object, PyObject* args, PyObject* keywords) {
   return decorate(PyTuple_GET_ITEM(args, 0), {self->name, self->keys, self->values});
 }
 
+// A descriptor that cannot be wrapped has to be refused, not taken for a name and replaced.
 bool is_decorated(PyObject* object) {
-  return !PyUnicode_Check(object) &&
-         (PyCallable_Check(object) || Py_IS_TYPE(object, &PyClassMethod_Type) ||
-          PyObject_TypeCheck(object, &PyProperty_Type));
+  return !PyUnicode_Check(object) && (PyCallable_Check(object) || Py_TYPE(object)->tp_descr_get);
 }
 
 PyObject* span(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* keys) {

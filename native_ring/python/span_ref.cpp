@@ -20,11 +20,11 @@ PyObject* get_id(PyObject* self, void*) { return PyLong_FromUnsignedLongLong(ref
 
 PyObject* get_external(PyObject* self, void*) { return decode_or_none(external_of(ref_of(self))); }
 
-// The runtime makes tokens for this process only, so a span from before a fork gives no parent.
 PyObject* get_token(PyObject* self, void*) {
   const SpanRef* span = ref_of(self);
   char token[HRRS_TOKEN_SIZE];
-  return decode({token, hrrs_token(local_id(span), external_of(span), token)});
+  const uint64_t process = span->id ? span->process : hrrs_process();
+  return decode({token, hrrs_private_token(process, span->id, external_of(span), token)});
 }
 
 PyObject* repr(PyObject* self) {

@@ -15,11 +15,16 @@ namespace {
 // A new thread can emit (a collection, say) before `threading` lists it.
 constexpr uint8_t kMaxNamingTries = 32;
 
-// threading.current_thread() is avoided: it invents, and never frees, an object for a C thread.
+PyObject* item_of(PyObject* dict, const char* key) {
+  return dict && PyDict_Check(dict) ? PyDict_GetItemString(dict, key) : nullptr;
+}
+
+// This can run in a collection that has interrupted an import, so it keeps away from the import
+// system. threading.current_thread() would invent, and never free, an object for a C thread.
 Ref name_from_threading() {
-  Ref module_name(PyUnicode_FromString("threading"));
-  Ref threading(module_name ? PyImport_GetModule(module_name) : nullptr);
-  Ref active(threading ? PyObject_GetAttrString(threading, "_active") : nullptr);
+  PyObject* threading = item_of(PySys_GetObject("modules"), "threading");
+  if (!threading || !PyModule_Check(threading)) return {};
+  const Ref active = Ref::to(item_of(PyModule_GetDict(threading), "_active"));
   Ref ident(active ? PyLong_FromUnsignedLong(PyThread_get_thread_ident()) : nullptr);
   Ref thread(ident ? PyObject_GetItem(active, ident) : nullptr);
   Ref name(thread ? PyObject_GetAttrString(thread, "_name") : nullptr);
@@ -41,11 +46,6 @@ void acquire_gil(void* state) {
   pthread_cleanup_pop(0);
 }
 
-void forget_name_in_child() {
-  thread_state.prepared = thread_state.has_own_name;
-  thread_state.naming_tries = 0;
-}
-
 int raise_later(void* exception) {
   Ref owned(static_cast<PyObject*>(exception));
   PyErr_SetObject(as_object(Py_TYPE(owned.get())), owned);
@@ -58,6 +58,7 @@ void prepare(Thread& thread) {
   if (!thread.runtime) thread.runtime = hrrs_private_thread();
   if (!thread.runtime) thread.runtime = &thread.spare;
   thread.prepared = true;  // The look-up can start a collection, which emits.
+  if (thread.runtime->named) return;
   if (Ref name = name_from_threading()) {
     Text text(name);
     InRuntime in_runtime(thread);
@@ -74,7 +75,8 @@ void swallow_error() {
 }
 
 void defer_error() {
-  if (gettid() != getpid()) return PyErr_Clear();  // Handlers run on the main thread only.
+  // Handlers run on the main thread only, and not during shutdown, which empties our modules.
+  if (gettid() != getpid() || !Py_IsInitialized()) return PyErr_Clear();
   PyObject *type, *exception, *traceback;
   PyErr_Fetch(&type, &exception, &traceback);
   PyErr_NormalizeException(&type, &exception, &traceback);
@@ -86,7 +88,6 @@ void defer_error() {
 void init_threads() {
   static constexpr hrrs_private_hooks kHooks{release_gil, acquire_gil, inherit_for_native_caller};
   hrrs_private_set_hooks(&kHooks);
-  pthread_atfork(nullptr, nullptr, forget_name_in_child);
 }
 
 }  // namespace hrrs::python

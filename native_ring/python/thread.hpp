@@ -11,7 +11,6 @@ struct Scope;
 struct Thread {
   hrrs_private_thread_state* runtime;
   bool prepared;  // it has a name, or will never have one
-  bool has_own_name;
   bool has_scopes;
   bool in_callback;
   uint8_t naming_tries;

@@ -1,15 +1,14 @@
 """The emitting API outside tasks."""
 
-import gc
+import functools
 import hashlib
 import inspect
 import math
 import subprocess
 import sys
-import weakref
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, c_program, python_program
 
 import hrrstream as hs
 
@@ -28,19 +27,30 @@ def test_every_public_name_exists_and_functions_have_signatures():
     assert [name for name in dir(hs) if not name.startswith("_")] == sorted(hs.__all__)
 
 
-def test_with_no_collector_ids_are_null_and_accepted_everywhere():
-    assert not hs.enabled()
-    with hs.external_id("r"), hs.span("a", n=1) as span:
-        operation = hs.begin("b", parent=span)
-        span.set(n=2)
-        span.link(operation)
-        hs.mark("c", parent=operation.token)
-        operation.retain()
-        operation.release()
-        operation.end()
-        assert hs.current().external == "r"
-    assert span.id == operation.id == hs.record("d", 1, 2) == hs.current().id == 0
-    assert hs.flush()
+def run_alone(tmp_path, source):
+    """In a process that no other test has connected to a collector."""
+    command = python_program(tmp_path, source)
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def test_with_no_collector_ids_are_null_and_accepted_everywhere(tmp_path):
+    source = """
+        import hrrstream as hs
+        assert not hs.enabled()
+        with hs.external_id("r"), hs.span("a", n=1) as span:
+            operation = hs.begin("b", parent=span)
+            span.set(n=2)
+            span.link(operation)
+            hs.mark("c", parent=operation.token)
+            operation.retain()
+            operation.release()
+            operation.end()
+            assert hs.current().external == "r"
+        print(span.id, operation.id, hs.record("d", 1, 2), hs.current().id, hs.flush())
+    """
+    assert run_alone(tmp_path, source) == "0 0 0 0 True\n"
 
 
 @pytest.mark.parametrize(
@@ -53,6 +63,7 @@ def test_with_no_collector_ids_are_null_and_accepted_everywhere():
         lambda: hs.begin("a").end("later"),
         lambda: hs.span().__enter__(),
         lambda: hs.span(dict),
+        lambda: hs.span(functools.cached_property(id)),
         lambda: hs.add_callback("user"),
         lambda: hs.blob(3),
     ],
@@ -62,16 +73,19 @@ def test_a_wrong_call_fails_without_a_collector_too(mistake):
         mistake()
 
 
-def test_a_span_that_holds_its_owner_is_collected():
-    class Owner:
-        pass
-
-    owner = Owner()
-    owner.span = hs.span("a", owner=owner)
-    alive = weakref.ref(owner)
-    del owner
-    gc.collect()
-    assert alive() is None
+def test_a_span_that_holds_its_owner_is_collected(tmp_path):
+    source = """
+        import gc, weakref, hrrstream as hs
+        class Owner:
+            pass
+        owner = Owner()
+        owner.span = hs.span("a", owner=owner)
+        alive = weakref.ref(owner)
+        del owner
+        gc.collect()
+        print(alive())
+    """
+    assert run_alone(tmp_path, source) == "None\n"
 
 
 def test_each_kind_of_event(trace):
@@ -214,12 +228,57 @@ def test_callbacks_see_what_is_stored_and_a_failing_one_is_removed(trace):
     assert found.result.stderr.count("ZeroDivisionError") == 1
 
 
-def test_callbacks_work_with_no_collector():
-    names = []
-    with hs.add_callback(on_exit=lambda call: names.append(call.name)), hs.span("alone") as span:
-        assert span.id
-    assert names == ["alone"]
-    assert not hs.enabled()
+def test_callbacks_work_with_no_collector(tmp_path):
+    source = """
+        import hrrstream as hs
+        with hs.add_callback(on_exit=lambda call: print(call.name)), hs.span("alone") as span:
+            assert span.id
+        assert not hs.enabled()
+    """
+    assert run_alone(tmp_path, source) == "alone\n"
+
+
+def test_the_program_may_exit_while_a_native_thread_is_in_a_callback(tmp_path):
+    (library,) = c_program(
+        tmp_path,
+        """
+        #include <hrrstream.hpp>
+        #include <thread>
+        extern "C" void start() {
+          std::thread([] { for (;;) { HRRS_SPAN("native"); } }).detach();
+        }
+        """,
+        flags=["-shared", "-fPIC"],
+    )
+    source = f"""
+        import atexit, ctypes, os, threading, time, hrrstream as hs
+        inside, exiting = threading.Event(), threading.Event()
+        def on_exit(call):
+            inside.set()
+            exiting.wait()
+            time.sleep(0.02)
+        class SlowToGo:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+        os.kept = SlowToGo()
+        hs.add_callback(on_exit=on_exit)
+        atexit.register(exiting.set)
+        ctypes.CDLL({library!r}).start()
+        inside.wait()
+    """
+    run_alone(tmp_path, source)
+
+
+def test_a_span_from_before_a_fork_is_a_parent_through_its_token(trace):
+    found = trace("""
+        import os
+        with hs.span("forking") as span:
+            if not os.fork():
+                hs.mark("in child", parent=span.token)
+                os._exit(0)
+            os.wait()
+    """)
+    assert found.ancestors("in child") == ["forking"]
 
 
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])

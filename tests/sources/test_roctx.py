@@ -6,8 +6,7 @@ import pytest
 import hrrstream as hs
 
 START = """
-import ctypes, gc, json, threading
-gc.collect()  # Python names a thread at its first event.
+import ctypes, json, threading
 api = ctypes.CDLL(None)
 api.roctxRangeStartA.restype = ctypes.c_uint64
 
@@ -47,6 +46,17 @@ def test_return_values_and_events(tracing):
         {"agent": "0x0", "label": "agent"},
     ]
     assert "loader" in str([process.threads for process in hs.open(tracing.output).processes])
+
+
+def test_pythons_name_for_a_thread_does_not_replace_one_given_earlier(tracing):
+    body = """
+        import gc, hrrstream as hs
+        gc.disable()
+        on_another_thread(lambda: (api.roctxNameOsThread(b"loader"), hs.mark("first")))
+    """
+    tracing.run(START + textwrap.dedent(body))
+    (mark,), (process,) = tracing.rows("user"), hs.open(tracing.output).processes
+    assert process.threads[mark.tid] == "loader"
 
 
 def test_pause_and_resume(tracing):
