@@ -4,17 +4,17 @@ Every Python of a captured job imports this at start-up, so it imports next to n
 """
 
 import gc
-import sys
 
 from hrrstream import _producer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
 
 _SOURCES = ("gc", "log", "torch", "python")
 _INSTRUMENTED_MODULES = {"log": "logging", "torch": "torch"}
 _started: set[str] = set()
+_uninstallers: "dict[str, Callable[[], None]]" = {}
 
 
 def start_requested() -> None:
@@ -51,14 +51,18 @@ def stop_unrequested() -> None:
             gc.callbacks[:] = [x for x in gc.callbacks if x is not _producer._on_collection]
         elif source == "python":
             _producer._trace_calls(None)
-        elif module := sys.modules.get(f"hrrstream.integrations.{_INSTRUMENTED_MODULES[source]}"):
-            module.uninstall()
+        elif uninstall := _uninstallers.pop(source, None):
+            uninstall()
 
 
 def _instrument(module: str) -> None:
     for source in _started.copy():
         if _INSTRUMENTED_MODULES.get(source) == module:
             try:
-                __import__(f"hrrstream.integrations.{module}", fromlist=["install"]).install()
+                integration = __import__(f"hrrstream.integrations.{module}", fromlist=["install"])
+                # Otherwise the program has installed it, or is half-way through importing it.
+                if getattr(integration, "_recording", None) is False:
+                    _uninstallers[source] = integration.uninstall
+                    integration.install()
             except Exception as error:
                 _producer._notice(source, f"could not instrument {module}: {error!r}")

@@ -7,18 +7,24 @@ import hrrstream as hs
 
 __all__ = ["install", "uninstall"]
 
-_wrapped = False
 _recording = False
 
 
 def install() -> None:
     """Records whatever passes its logger's level and filters. Logging itself is unchanged."""
-    global _recording, _wrapped
+    global _recording
     _recording = True
-    if _wrapped:
-        return
-    _wrapped = True
+    _wrap_once()
 
+
+def uninstall() -> None:
+    """Stops recording."""
+    global _recording
+    _recording = False
+
+
+@functools.cache
+def _wrap_once() -> None:
     # A handler would not do: with one on the root logger, basicConfig() does nothing and the last
     # resort stays silent, and it would miss loggers that do not propagate.
     call_handlers = logging.Logger.callHandlers
@@ -30,12 +36,6 @@ def install() -> None:
         call_handlers(self, record)
 
     logging.Logger.callHandlers = mark_and_call_handlers  # type: ignore[method-assign]
-
-
-def uninstall() -> None:
-    """Stops recording."""
-    global _recording
-    _recording = False
 
 
 def _mark(record: logging.LogRecord) -> None:

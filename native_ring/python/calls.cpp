@@ -1,4 +1,6 @@
 // The `python` source: a span for each stretch in which a function runs.
+#include <type_traits>
+
 #include "event.hpp"
 #include "module.hpp"
 
@@ -11,38 +13,49 @@
 namespace hrrs::python {
 namespace {
 
-// Kept with each code object, and freed with it.
+// Kept with each code object that has been traced, and freed with it.
 struct Function {
+  uintptr_t verdict;      // `selection` or `excluded`, as they were when it was last asked about
   PyObject *name, *file;  // bytes
   hrrs_field fields[2];
   hrrs_event event;
   hrrs_private_prepared prepared;
 };
-Function excluded;
 
 PyObject* is_wanted;  // (module's name, file's name) -> bool; null once the source is off
 size_t open_frames;   // in all threads: their ends are still needed after that
 Py_ssize_t extra_index = -1;
 
-void free_function(void* extra) {
-  auto* function = static_cast<Function*>(extra);
-  if (!function || function == &excluded) return;
-  Py_XDECREF(function->name);
-  Py_XDECREF(function->file);
-  PyMem_RawFree(function);
-}
+// Changes with `is_wanted`, so that what an earlier one said is asked again. It is even.
+uintptr_t selection;
 
-Function* known_function(PyObject* code) {
+// What code that was never traced keeps in place of a Function. It is odd.
+uintptr_t excluded() { return selection + 1; }
+
+uintptr_t extra_of(PyObject* code) {
   void* extra = nullptr;
   PyUnstable_Code_GetExtra(code, extra_index, &extra);
-  return static_cast<Function*>(extra);
+  return reinterpret_cast<uintptr_t>(extra);
+}
+
+Function* function_in(uintptr_t extra) {
+  return extra % 2 ? nullptr : reinterpret_cast<Function*>(extra);
+}
+
+void free_function(void* extra) {
+  Function* function = function_in(reinterpret_cast<uintptr_t>(extra));
+  if (!function) return;
+  Py_DECREF(function->name);
+  Py_DECREF(function->file);
+  PyMem_RawFree(function);
 }
 
 Function* describe_function(const PyCodeObject* code) {
   Ref name = Text(code->co_qualname).to_bytes(), file = Text(code->co_filename).to_bytes();
   auto* function =
       static_cast<Function*>(name && file ? PyMem_RawMalloc(sizeof(Function)) : nullptr);
-  if (!function) return &excluded;
+  if (!function) return nullptr;
+  function->verdict = selection;
   function->fields[0] = hrrs_string("file", bytes_text(file).data);
   function->fields[1] = hrrs_int("line", code->co_firstlineno);
   function->event = {bytes_text(name), hrrs_cstr("python"), function->fields, 2};
@@ -53,8 +66,8 @@ Function* describe_function(const PyCodeObject* code) {
   return function;
 }
 
-// `object` is the code of the frame that is running.
-[[gnu::noinline]] Function* meet_function(PyObject* object) {
+// Asks about the code of the frame that is running. False if the next call has to ask again.
+[[gnu::noinline]] bool judge(PyObject* object) {
   const auto* code = reinterpret_cast<PyCodeObject*>(object);
   PyObject* globals = PyEval_GetGlobals();
   const Ref module = Ref::to(globals ? PyDict_GetItemString(globals, "__name__") : nullptr);
@@ -64,14 +77,18 @@ Function* describe_function(const PyCodeObject* code) {
     const bool ours =
         PyErr_ExceptionMatches(PyExc_RecursionError) || PyErr_ExceptionMatches(PyExc_MemoryError);
     ours ? PyErr_Clear() : defer_error();
-    return nullptr;  // The next call asks again.
+    return false;
   }
-  if (Function* met_meanwhile = known_function(object)) return met_meanwhile;
-  Function* function = answer == Py_True ? describe_function(code) : &excluded;
-  if (PyUnstable_Code_SetExtra(object, extra_index, function) == 0) return function;
+  // A Function is kept even if it is no longer wanted: some thread may be inside it.
+  if (Function* known = function_in(extra_of(object))) {
+    known->verdict = answer == Py_True ? selection : excluded();
+    return true;
+  }
+  void* extra = answer == Py_True ? describe_function(code) : reinterpret_cast<void*>(excluded());
+  if (extra && PyUnstable_Code_SetExtra(object, extra_index, extra) == 0) return true;
   PyErr_Clear();
-  free_function(function);
-  return nullptr;
+  free_function(extra);
+  return false;
 }
 
 // The coroutine that entered a span, and those that await it, are not its children on resuming.
@@ -87,11 +104,19 @@ Function* describe_function(const PyCodeObject* code) {
 }
 
 // False for code that is not traced.
-[[gnu::always_inline]] inline bool enter_function(PyObject* code, const void* key, bool resumed) {
+template <class IsResumed>
+[[gnu::always_inline]] inline bool enter_function(PyObject* code, const void* key,
+                                                  IsResumed is_resumed) {
   if (!is_wanted) return false;
-  const Function* function = known_function(code);
-  if (!function && !(function = meet_function(code))) return true;
-  if (function == &excluded) return false;
+  const Function* function;
+  for (;;) {
+    const uintptr_t extra = extra_of(code);
+    function = function_in(extra);
+    const uintptr_t verdict = function ? function->verdict : extra;
+    if (function && verdict == selection) break;
+    if (verdict == excluded()) return false;
+    if (!is_wanted || !judge(code)) return true;
+  }
   const Place place(this_thread());
   CallStack& stack = place.thread().calls;
   if (!stack.reserve()) return true;
@@ -100,7 +125,7 @@ Function* describe_function(const PyCodeObject* code) {
   ++open_frames;
   // Python traces nothing while we are in its hook, so `frame` cannot move.
   if (place.uses_scopes()) {
-    enter_in_scope(frame.span, function->event, place, resumed);
+    enter_in_scope(frame.span, function->event, place, is_resumed());
   } else {
     InRuntime in_runtime(place.thread());
     if (!hrrs_private_enter_prepared(&frame.span, &function->prepared)) {
@@ -125,7 +150,7 @@ Function* describe_function(const PyCodeObject* code) {
 // False for code that is not traced. A call that began before the source did is on no stack, and
 // greenlets end theirs out of order.
 [[gnu::noinline]] bool leave_function(PyObject* code, const void* key, const char* error) {
-  if (known_function(code) == &excluded || (!is_wanted && !open_frames)) return false;
+  if (extra_of(code) == excluded() || (!is_wanted && !open_frames)) return false;
   Thread& thread = this_thread();
   CallStack& stack = thread.calls;
   for (size_t index = stack.size; index-- > 0;) {
@@ -151,11 +176,11 @@ bool has_code(PyObject* const* args, Py_ssize_t count) {
 }
 
 PyObject* on_start(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  return answer(has_code(args, count) && enter_function(args[0], args[0], false));
+  return answer(has_code(args, count) && enter_function(args[0], args[0], std::false_type()));
 }
 
 PyObject* on_resume(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  return answer(has_code(args, count) && enter_function(args[0], args[0], true));
+  return answer(has_code(args, count) && enter_function(args[0], args[0], std::true_type()));
 }
 
 PyObject* on_return(PyObject*, PyObject* const* args, Py_ssize_t count) {
@@ -165,7 +190,7 @@ PyObject* on_return(PyObject*, PyObject* const* args, Py_ssize_t count) {
 
 // Throws and unwinding cannot be disabled.
 PyObject* on_throw(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  if (has_code(args, count)) enter_function(args[0], args[0], true);
+  if (has_code(args, count)) enter_function(args[0], args[0], std::true_type());
   Py_RETURN_NONE;
 }
 
@@ -186,25 +211,41 @@ bool install() {
 
 #else
 
-int profile(PyObject*, PyFrameObject* frame, int what, PyObject* result) {
-  if (what != PyTrace_CALL && what != PyTrace_RETURN) return 0;
-  if (what == PyTrace_RETURN && result && leave_innermost(frame)) return 0;
-  if (!is_wanted && thread_state.calls.size == 0) [[unlikely]] {
-    PyEval_SetProfile(nullptr, nullptr);
-    return 0;
-  }
+[[gnu::noinline]] int unhook_if_done() {
+  if (!is_wanted && thread_state.calls.size == 0) PyEval_SetProfile(nullptr, nullptr);
+  return 0;
+}
+
+PyCodeObject* code_of(PyFrameObject* frame) {
   PyCodeObject* code = PyFrame_GetCode(frame);
   Py_DECREF(code);  // The frame holds it.
-  const bool suspends = code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR);
-  if (what == PyTrace_CALL) {
+  return code;
+}
+
+[[gnu::noinline]] int on_call(PyFrameObject* frame) {
+  if (!is_wanted) [[unlikely]]
+    return unhook_if_done();
+  PyCodeObject* code = code_of(frame);
+  enter_function(as_object(code), frame, [&] {
     const int start = code->_co_firsttraceable * static_cast<int>(sizeof(_Py_CODEUNIT));
-    enter_function(as_object(code), frame, suspends && PyFrame_GetLasti(frame) > start);
-  } else {
-    // This hook is told neither an exception's type, nor whether it is a generator's closing.
-    const bool failed = !result && !(code->co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR));
-    leave_function(as_object(code), frame, failed ? "BaseException" : nullptr);
-  }
+    return PyFrame_GetLasti(frame) > start;
+  });
   return 0;
+}
+
+[[gnu::noinline]] int on_return(PyFrameObject* frame, PyObject* result) {
+  if (result && leave_innermost(frame)) return 0;
+  PyCodeObject* code = code_of(frame);
+  // This hook is told neither an exception's type, nor whether it is a generator's closing.
+  const bool failed = !result && !(code->co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR));
+  leave_function(as_object(code), frame, failed ? "BaseException" : nullptr);
+  return 0;
+}
+
+// It only jumps, so that the calls of C functions, which it is also told of, cost next to nothing.
+int profile(PyObject*, PyFrameObject* frame, int what, PyObject* result) {
+  if (what == PyTrace_CALL) return on_call(frame);
+  return what == PyTrace_RETURN ? on_return(frame, result) : 0;
 }
 
 uint64_t newest_hooked;
@@ -239,6 +280,7 @@ PyObject* trace_calls(PyObject*, PyObject* predicate) {
     Py_RETURN_NONE;
   }
   if (extra_index < 0) extra_index = PyUnstable_Eval_RequestCodeExtraIndex(free_function);
+  selection += 2;
   Py_XSETREF(is_wanted, Py_NewRef(predicate));
   if (extra_index >= 0 && install()) Py_RETURN_NONE;
   return PyErr_Format(PyExc_RuntimeError, "another profiler is in the way");

@@ -5,16 +5,22 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import venv
 from pathlib import Path
 
 import pytest
-from helpers import cli
+from helpers import c_program, cli
 
 import hrrstream as hs
 
 PACKAGE = Path(hs.__file__).parent
 CALLS = ("--trace", "python", "--no-trace", "gc")
+
+
+def fresh_python(directory):
+    venv.create(directory / "env")
+    return directory / "env/bin/python"
 
 
 def test_calls_generators_and_exceptions_nest(trace, tmp_path):
@@ -104,19 +110,90 @@ def test_include_and_exclude_choose_modules(trace):
     assert not {"mine", "JSONDecoder.decode"} & names
 
 
-def test_an_embedded_collector_s_sources_end_with_it(trace, tmp_path):
+def test_an_embedded_collector_s_sources_and_choices_end_with_it(trace, tmp_path):
     trace(f"""
+        import json, logging
+        from hrrstream.integrations.logging import install
         def work():
-            pass
-        for name, sources in ("first", ["python"]), ("second", []), ("third", ["python"]):
-            with hs.Collector({str(tmp_path)!r} + "/" + name, trace=sources):
+            logging.warning(json.dumps(1))
+        def collect(name, **options):
+            with hs.Collector({str(tmp_path)!r} + "/" + name, **options):
                 work()
+        collect("first", trace=["python", "log"])
+        collect("second")
+        install()
+        collect("third", trace=["python", "log"], include=["json"])
+        collect("fourth", trace=["python"])
     """)
-    counts = [
-        sum(row.name == "work" for row in hs.open(tmp_path / name).records())
-        for name in ("first", "second", "third")
+    found = [
+        {row.name for row in hs.open(tmp_path / name).records()} & {"work", "dumps", "root"}
+        for name in ("first", "second", "third", "fourth")
     ]
-    assert counts == [1, 0, 1]
+    assert found == [{"work", "root"}, set(), {"dumps", "root"}, {"work", "root"}]
+
+
+def test_finalizers_run_undisturbed_during_shutdown(trace):
+    found = trace(
+        """
+        import os, sys
+        class Late:
+            def __del__(self, write=os.write):
+                self.new_to_the_source()
+                write(1, b"finalized")
+            def new_to_the_source(self):
+                pass
+        sys.kept = Late()
+        """,
+        *CALLS,
+    )
+    assert found.result.stdout == "finalized"
+
+
+def test_a_collection_during_an_import_keeps_out_of_the_import_system(trace, tmp_path):
+    """Python 3.11's module locks are not re-entrant: the interrupted import would fail."""
+    found = trace(
+        """
+        import _frozen_importlib, gc, sys
+        assert "threading" not in sys.modules
+        def collect_in_threading(event, details):
+            if event == "import" and "threading" in sys.modules and not done:
+                done.append(True)
+                lock_module = _frozen_importlib._lock_unlock_module
+                _frozen_importlib._lock_unlock_module = print
+                gc.collect()
+                _frozen_importlib._lock_unlock_module = lock_module
+        done = []
+        sys.addaudithook(collect_in_threading)
+        sys.modules.pop("_weakrefset", None)
+        import threading
+        assert done
+        """,
+        *("--trace", "gc"),
+        python=fresh_python(tmp_path),
+    )
+    assert found.result.stdout == "" and found.named("gc")
+
+
+def test_a_program_that_starts_python_twice_runs_on_and_is_told(tmp_path):
+    flags = "-isystem{INCLUDEPY} -L{LIBDIR} -L{LIBPL} -Wl,-rpath,{LIBDIR} -rdynamic"
+    flags += " -lpython{LDVERSION} {LIBS} {SYSLIBS}"
+    source = """
+        #include <Python.h>
+        int main(void) {
+          for (int round = 0; round < 3; ++round) {
+            Py_Initialize();
+            PyRun_SimpleString("import gc\\ndef f(): gc.collect()\\nf(); print('ran')");
+            Py_Finalize();
+          }
+        }
+    """
+    command = c_program(
+        tmp_path, source, "job.c", flags.format_map(sysconfig.get_config_vars()).split()
+    )
+    command = ["env", f"PYTHONHOME={sys.base_prefix}", *command]
+    result = cli("capture", "-o", tmp_path / "run", "--trace", "python", "--", *command)
+    assert result.stdout == "ran\n" * 3
+    assert "cannot be loaded again after Py_Finalize" in result.stderr
 
 
 def test_collections_are_recorded_by_default(trace):
@@ -168,11 +245,24 @@ def test_log_records_are_marks_and_logging_is_unchanged(trace):
     assert "last resort" in found.result.stderr
 
 
+def test_a_program_may_import_an_integration_before_its_library(trace, tmp_path):
+    found = trace(
+        """
+        from hrrstream.integrations.logging import install
+        import logging
+        install()
+        logging.warning("once")
+        """,
+        *("--trace", "log", "--no-trace", "gc"),
+        python=fresh_python(tmp_path),
+    )
+    assert found["root"] and "could not instrument" not in found.result.stderr
+
+
 def test_another_environment_keeps_its_sitecustomize_and_sees_none_of_our_packages(trace, tmp_path):
-    venv.create(tmp_path / "env")
     (theirs := tmp_path / "theirs").mkdir()
     (theirs / "sitecustomize.py").write_text("OWNER = 'theirs'\nprint('once')")
-    python = tmp_path / "env/bin/python"
+    python = fresh_python(tmp_path)
     environment = {**os.environ, "PYTHONPATH": str(theirs)}
     source = """
         import importlib.util, json, sitecustomize, sys
@@ -195,8 +285,7 @@ def test_a_python_that_cannot_load_the_module_runs_on_and_is_named(tmp_path):
     shutil.copytree(PACKAGE / "_startup", copy / "_startup")
     shutil.copy(PACKAGE / "__init__.py", copy)
     (copy / "lib").symlink_to(Path(hs._producer.__file__).parent / "lib")
-    venv.create(tmp_path / "env")
-    python = tmp_path / "env/bin/python"
+    python = fresh_python(tmp_path)
     command = ["env", f"PYTHONPATH={copy / '_startup'}", python, "-c", "print('ran')"]
     result = cli("capture", "-o", tmp_path / "run", "--", *command, cwd=tmp_path)
     assert result.stdout == "ran\n"
