@@ -3,6 +3,7 @@
 // unfinished one, a buffer with an unfinished record is withheld, and a forced flush loses that
 // record's times.
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -141,9 +142,10 @@ CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
 }
 
 CUptiResult cuptiActivityFlushAll(uint32_t flags) {
+  bool forced = flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED;
+  if (forced && getenv("MOCK_SLOW_TO_FORCE")) usleep(400'000);
   std::lock_guard gate(state.flush_gate);
   std::unique_lock lock(state.mutex);
-  bool forced = flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED;
   state.forced_flushes += forced;
   std::vector<Buffer> done;
   while (!state.buffers.empty() && fill_in(state.buffers.front(), forced)) {

@@ -192,7 +192,7 @@ def test_a_stalled_kernel_is_open_and_keeps_its_length(tracing, mock):
     assert (rows["queued"].dur, forced, hs.open(tracing.output).lost) == (1000, 0, 0)
 
 
-@pytest.mark.parametrize("env", [{}, {"MOCK_OPAQUE": "1"}])
+@pytest.mark.parametrize("env", [{}, {"MOCK_OPAQUE": "1", "MOCK_SLOW_TO_FORCE": "1"}])
 def test_a_flush_is_forced_for_finished_work_that_is_out_of_sight(tracing, mock, env):
     process = tracing.start(program(mock(), STALL), "cuda", env={"ASIDE": "1", **env})
     process.stdout.readline()

@@ -26,7 +26,7 @@ class Reader {
 
   struct Pass {
     bool flushed;            // false while the flush is stuck behind a call of the program's
-    bool forced;             // the flush took back unfinished records
+    bool forced;             // the flush takes back unfinished records
     int64_t open_before_ns;  // all unfinished work that was seen by this time is opened
   };
 

@@ -135,8 +135,10 @@ void Tracer::count_drops() {
 }
 
 Reader::Outcome Tracer::flush_and_read(bool forced, int64_t open_before_ns) {
+  forcing_ |= forced;
   flushed_ = buffers_.list().empty() || flusher_.flush(forced, kFlushPatience);
-  Reader::Outcome outcome = reader_.read({flushed_, forced && flushed_, open_before_ns});
+  Reader::Outcome outcome = reader_.read({flushed_, forcing_, open_before_ns});
+  if (flushed_) forcing_ = false;
   count_drops();
   return outcome;
 }
@@ -174,7 +176,7 @@ void Tracer::serve(int requests) {
     } else if (requests & kWriteFinished) {
       write_finished();
     } else {
-      reader_.read({flushed_, false, 0});  // a buffer has come back full
+      reader_.read({flushed_, forcing_, 0});  // a buffer has come back full
     }
     if (requests & kYield) give_up(kRival);
   }

@@ -62,7 +62,8 @@ class Tracer {
   bool on_ = false;
   bool given_up_ = false;
   bool finished_ = false;
-  bool flushed_ = true;  // whether the latest flush returned
+  bool flushed_ = true;   // whether the latest flush returned
+  bool forcing_ = false;  // a forced flush is late, and will yet take back unfinished records
 
   std::mutex mutex_;  // for what follows
   std::condition_variable changed_;
