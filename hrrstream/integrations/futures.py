@@ -4,7 +4,7 @@ import concurrent.futures
 import functools
 import time
 from collections.abc import Callable
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
 
 import hrrstream as hs
 
@@ -12,6 +12,14 @@ __all__ = ["TracedProcessPoolExecutor", "TracedThreadPoolExecutor"]
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+
+
+class _Origin(NamedTuple):
+    """Says "none" outright: a forked worker is still inside whatever caused the fork."""
+
+    parent: str | Literal[False]
+    external: str | Literal[False]
+    submitted_ns: int
 
 
 class _Traced(concurrent.futures.Executor):
@@ -22,7 +30,9 @@ class _Traced(concurrent.futures.Executor):
         *args: _Arguments.args,
         **kwargs: _Arguments.kwargs,
     ) -> concurrent.futures.Future[_Result]:
-        return super().submit(_run, function, args, kwargs, hs.current().token, time.time_ns())
+        span = hs.current()
+        origin = _Origin(span.token if span.id else False, span.external or False, time.time_ns())
+        return super().submit(_run, function, args, kwargs, origin)
 
 
 class TracedThreadPoolExecutor(_Traced, concurrent.futures.ThreadPoolExecutor):
@@ -33,15 +43,12 @@ class TracedProcessPoolExecutor(_Traced, concurrent.futures.ProcessPoolExecutor)
     """A `ProcessPoolExecutor` whose calls are spans under the span that submitted them."""
 
 
-def _run(
-    function: Callable[..., _Result], args: Any, kwargs: Any, token: str, submitted_ns: int
-) -> _Result:
+def _run(function: Callable[..., _Result], args: Any, kwargs: Any, origin: _Origin) -> _Result:
     if not hs.enabled():
         return function(*args, **kwargs)
     name = _name_of(function)
-    parent: str | Literal[False] = token or False
-    # A forked worker is still inside whichever span and external id caused the fork.
-    with hs.external_id(False):
+    parent, external, submitted_ns = origin
+    with hs.external_id(external):
         now = time.time_ns()
         hs.record(name, submitted_ns, now, category="executor.queue", track="queue", parent=parent)
         with hs.span(name, category="executor.run", parent=parent):

@@ -14,6 +14,8 @@ from hrrstream.integrations.futures import TracedProcessPoolExecutor, TracedThre
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 
+CLOCK_ERROR_NS = 10**6
+
 
 def make_pool(kind, collector):
     if kind == "threads":
@@ -34,7 +36,8 @@ def test_queue_wait_run_time_and_parents(collecting, kind):
     rows = done.rows
     request, slept = rows.one("user", "request"), rows.one("executor.run", "sleep")
     wait, run = rows.one("executor.queue", "mark"), rows.one("executor.run", "mark")
-    assert slept.dur >= 2 * 10**8 and wait.ts + wait.dur >= slept.ts + slept.dur - 10**6
+    assert slept.dur >= 2 * 10**8 - CLOCK_ERROR_NS
+    assert wait.ts + wait.dur >= slept.ts + slept.dur - CLOCK_ERROR_NS
     assert rows.parent(wait) == rows.parent(run) == request
     inner = rows.one("user", "inner")
     assert rows.parent(inner) == run and inner.args == {"function": 1}
@@ -54,6 +57,19 @@ def test_as_the_default_executor_of_asyncio(collecting):
     with collecting() as done:
         assert asyncio.run(main()) == 1
     assert done.rows.parent(done.rows.one("executor.run", "abs")).name == "request"
+
+
+def test_a_worker_forked_inside_a_task_s_span_leaves_it_behind(collecting):
+    async def main(pool):
+        with hs.external_id("req"), hs.span("request"):
+            pool.submit(abs, 1).result()
+        with hs.external_id("other"):
+            pool.submit(round, 1).result()
+
+    with collecting() as done, make_pool("fork", done.collector) as pool:
+        asyncio.run(main(pool))
+    later = done.rows.one("executor.run", "round")
+    assert (later.parent, later.external) == (None, "other")
 
 
 def test_a_killed_worker_shows_its_call(collecting):
@@ -103,6 +119,7 @@ def test_connecting_and_closing(tmp_path, read):
 def test_connections_to_collectors_that_ended_leave_room(tmp_path, read):
     for number in range(6):
         with hs.Collector(tmp_path / str(number), own_process=False) as collector:
-            hs.connect(collector.env)
+            connection = hs.connect(collector.env)
             hs.mark("seen")
         assert len(read(collector.output).of("user")) == 1
+    connection.close()
