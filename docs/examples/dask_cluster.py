@@ -14,6 +14,6 @@ def square(number):
 
 
 if __name__ == "__main__":
-    with Client(n_workers=2, host="127.0.0.1", dashboard_address=None) as client:
+    with Client(n_workers=2, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
         client.register_plugin(TracePlugin("run"))
         print(client.submit(sum, client.map(square, range(100))).result())

@@ -24,7 +24,9 @@ def summary(dataset):
 
 
 def main(dataset, address=None):
-    cluster = address or LocalCluster(n_workers=2, host="127.0.0.1", dashboard_address=None)
+    cluster = address or LocalCluster(
+        n_workers=2, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    )
     with Client(cluster):
         for row in summary(dataset).to_dict("records"):
             print(json.dumps(row))

@@ -1,6 +1,5 @@
 """A collector in a process of its own, which outlives the process that it collects."""
 
-import atexit
 import json
 import os
 import signal
@@ -35,8 +34,9 @@ class Companion:
         self._process.communicate(_STOP)
 
     def stop_at_exit(self) -> None:
-        """Keeps the pipe open for as long as this process lives."""
-        atexit.register(id, self)
+        """Keeps the pipe open for as long as this process lives, past the interpreter's end."""
+        assert self._process.stdin
+        os.dup(self._process.stdin.fileno())
 
 
 def _collect(output: str, *sinks: str) -> None:

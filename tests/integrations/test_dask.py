@@ -19,7 +19,7 @@ import hrrstream as hs
 from hrrstream.integrations.dask import TracePlugin
 
 def cluster(workers=2, **options):
-    local = dict(host="127.0.0.1", dashboard_address=None, local_directory="scratch")
+    local = dict(host="127.0.0.1", dashboard_address="127.0.0.1:0", local_directory="scratch")
     return Client(n_workers=workers, threads_per_worker=1, **local, **options)
 
 def work(number):
@@ -100,7 +100,7 @@ def test_queueing_transfers_failures_and_a_killed_worker(tmp_path, read, output)
     transfer = rows.one("dask.transfer")
     assert transfer.args["source"] == first and transfer.args["bytes"] >= 10**6
     assert transfer.pid == rows.one("dask.compute", "len").pid != work.pid
-    assert rows.one("dask.compute", "nap").dur >= 5 * 10**7
+    assert rows.one("dask.compute", "nap").dur >= 49 * 10**6  # Clocks agree within 1 ms.
 
     assert rows.one("dask.compute", "int").args["error"] == "ValueError"
     failures = [row.args for row in rows.of("dask", "task failed")]

@@ -27,5 +27,7 @@ def test_example(tmp_path, example, expected):
         command = [x for word in shlex.split(line) for x in meanings.get(word, [word])]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
-        assert "Traceback" not in result.stderr and "Warning" not in result.stderr
+        # Dask logs a traceback of its own when a heartbeat meets a scheduler that is closing.
+        signs = [f"{ROOT}/hrrstream/", str(path)] if example == "dask_cluster" else ["Traceback"]
+        assert not any(sign in result.stderr for sign in ["Warning", *signs]), result.stderr
     assert [name for name in expected if name not in result.stdout] == []

@@ -137,8 +137,10 @@ def test_an_instrument_added_to_a_running_loop(collecting):
     assert done.rows.parent(done.rows.one("user", "inside")).name == "outer"
 
 
-def test_asyncio_keeps_its_factory_errors_and_reports(collecting):
+def test_asyncio_keeps_its_factory_errors_and_reports(collecting, request):
     made, reports = [], []
+    gc.disable()  # One that the collector's thread has begun would make ours do nothing.
+    request.addfinalizer(gc.enable)
 
     class Special(asyncio.Task):
         pass
@@ -226,4 +228,4 @@ if sys.version_info >= (3, 12):
             asyncio.run(main())
         tasks = [done.rows.one("task", name) for name in ("at_once", "later")]
         assert [done.rows.parent(task).name for task in tasks] == ["request"] * 2
-        assert tasks[1].dur >= 20 * MS
+        assert tasks[1].dur >= 19 * MS  # Clocks agree within 1 ms.

@@ -63,7 +63,9 @@ def test_the_users_preload_keeps_working(tracing, build):
 
 def test_a_program_built_with_address_sanitizer_runs(tracing, build):
     real = build("roctx_library.c", tracing.directory / "libroctx64.so", "-shared", "-fPIC")
-    program = build("roctx_user.c", tracing.directory / "user", "-fsanitize=address", real)
+    # Some kernels now and then put a position-independent program where the sanitizer's heap goes.
+    flags = ["-fsanitize=address", "-no-pie"]
+    program = build("roctx_user.c", tracing.directory / "user", *flags, real)
     tracing.run([program], "hip", env={"ASAN_OPTIONS": "detect_leaks=0"})
     assert len(tracing.rows("roctx")) == 3
 
