@@ -123,7 +123,7 @@ def _batches(recording: Recording) -> Iterator[Batch]:
     """Rowless batches mark both ends, so that rows missing there still show as missing."""
     survey = recording.survey
     last = recording.last_state()
-    start = Batch.empty(last.process, last.collector, 0, first_seq=survey.rotated)
+    start = Batch.empty(last.process, last.collector, 0, first_seq=survey.first_seq)
     yield from recording.with_blobs(start)
     final = False
     for batch in recording.batches():

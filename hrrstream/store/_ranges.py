@@ -20,8 +20,9 @@ class Ranges:
     def stop(self) -> int:
         return self._edges[-1] if self._edges else 0
 
-    def count(self) -> int:
-        return sum(self._edges[1::2]) - sum(self._edges[::2])
+    def absent(self, start: int, stop: int) -> int:
+        """How many of `start` to `stop` are not in the set."""
+        return sum(following - first for first, following in self.gaps(start, stop))
 
     def add(self, start: int, stop: int) -> None:
         if start < stop:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import heapq
+from collections import defaultdict
 from collections.abc import Iterator
 
 import msgspec
@@ -32,7 +33,8 @@ class Survey:
     missing: int = 0
     """Rows that the collector numbered and no readable file holds."""
     rotated: int = 0
-    """Rows before the first stored one that were deleted on purpose."""
+    """Earlier rows that were deleted on purpose."""
+    first_seq: int = 0
     next_seq: int = 0
     final: bool = False
     time_range: tuple[int, int] | None = None
@@ -59,9 +61,14 @@ class Recording:
     @functools.cached_property
     def survey(self) -> Survey:
         survey, stored, filtered = Survey(), Ranges(), False
-        for extent, _ in self._extents():
+        by_suffix: dict[str, Ranges] = defaultdict(Ranges)
+        manifests = [directory.manifest for directory in self.directories]
+        rotating = any(manifest.rotating for manifest in manifests)
+        for extent, file in self._extents():
             survey.final |= extent.final
             survey.next_seq = max(survey.next_seq, extent.next_seq)
+            if rotating and extent.rows:
+                by_suffix[file.suffix].add(extent.first_seq, extent.next_seq)
             if extent.rows and extent.next_seq > stored.stop:
                 filtered |= _is_sparse(extent)
                 survey.rows += min(extent.rows, extent.next_seq - stored.stop)
@@ -71,21 +78,21 @@ class Recording:
         if self.clock and survey.time_range:
             first, last = map(self.clock.aligned, survey.time_range)
             survey.time_range = first, last
-        manifests = [directory.manifest for directory in self.directories]
         counts = [c for m in manifests for c in m.sinks.values() if c.suffix in READABLE]
         survey.next_seq = max([survey.next_seq, *(c.next_seq for c in counts)])
-        survey.rotated = min(manifest.first_seq for manifest in manifests)
-        if rotating := any(manifest.rotating for manifest in manifests):
-            survey.rotated = stored.start if survey.rows else survey.next_seq
+        kept_from = min(manifest.first_seq for manifest in manifests)
+        if rotating:
+            # What a sink that is behind still has can end before the foremost one's files begin.
+            foremost = max(by_suffix.values(), key=lambda x: (x.stop, -x.start), default=None)
+            kept_from = foremost.start if foremost else survey.next_seq
             survey.final |= not survey.rows and any(manifest.final for manifest in manifests)
-        if survey.rows:
-            survey.rotated = min(survey.rotated, stored.start)
+        survey.first_seq = min(kept_from, stored.start) if survey.rows else kept_from
         if is_excerpt(self.collector):
             given = max((c.rows + sum(c.lost.values()) for c in counts), default=0)
-            absent = max(given - survey.rows, 0)
-            survey.rotated, survey.missing = (absent, 0) if rotating else (0, absent)
-        elif not filtered:
-            survey.missing = max(survey.next_seq - survey.rotated - stored.count(), 0)
+            survey.missing = max(given - survey.rows, 0)
+        else:
+            survey.rotated = stored.absent(0, kept_from)
+            survey.missing = 0 if filtered else stored.absent(kept_from, survey.next_seq)
         return survey
 
     @functools.cached_property
