@@ -1,7 +1,9 @@
-"""What a sink is told when it is opened."""
+"""What a sink is told when it is opened, and the loop that it runs on."""
 
+import inspect
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -18,8 +20,6 @@ class SinkContext(msgspec.Struct, frozen=True, kw_only=True):
     """Tells the user something, once for each distinct text. Safe from any thread."""
     count_lost: Callable[[str, int], None]
     """Counts rows that this sink could not deliver, by cause. Safe from any thread."""
-    resuming: bool = False
-    """The output already holds some of the rows to come: add to it, and skip those."""
     keep_ns: int | None = None
     """File sinks delete what is older than this."""
     max_bytes: int | None = None
@@ -30,3 +30,10 @@ class SinkContext(msgspec.Struct, frozen=True, kw_only=True):
     """Asks for batches within this many seconds; None withdraws the request."""
     sync: Callable[[], Awaitable[None]] | None = None
     """For trio sinks: returns once the file sinks have written all that was handed out."""
+
+
+def loop_of(sink: object) -> Literal["asyncio", "trio"] | None:
+    if getattr(sink, "loop", None) == "asyncio":
+        return "asyncio"
+    methods = (getattr(sink, name, None) for name in ("open", "write", "flush", "close"))
+    return "trio" if any(map(inspect.iscoroutinefunction, methods)) else None

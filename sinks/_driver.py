@@ -12,7 +12,7 @@ from typing import Any, Self
 import msgspec
 import trio
 
-from hrrstream.sinks._context import SinkContext
+from hrrstream.sinks._context import SinkContext, loop_of
 
 _PATIENCE_SECONDS = 60
 
@@ -57,11 +57,10 @@ class Driver:
         (answer if answer.done() else self._ended).result()
 
     def _run(self) -> None:
-        methods = (getattr(self.sink, name, None) for name in ("open", "write", "flush", "close"))
         try:
-            if getattr(self.sink, "loop", None) == "asyncio":
+            if (loop := loop_of(self.sink)) == "asyncio":
                 asyncio.run(self._on_asyncio())
-            elif any(map(inspect.iscoroutinefunction, methods)):
+            elif loop == "trio":
                 trio.run(self._on_trio)
             else:
                 with contextlib.suppress(StopIteration):  # Nothing in it suspends.

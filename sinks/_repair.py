@@ -76,7 +76,7 @@ def _end(output: Path, stored: StoredDirectory, for_good: bool) -> None:
             reached = max((extent.next_seq for extent in file.scan(ignore)), default=0)
             positions[file.suffix] = max(positions.get(file.suffix, 0), reached)
     last = _last_batch(recording, for_good)
-    with CaptureWriter(output, [READABLE[suffix] for suffix in positions], resuming=True) as writer:
+    with CaptureWriter(output, [READABLE[suffix] for suffix in positions]) as writer:
         # A sink that was behind the others catches up from their files.
         for batch in recording.batches(from_seq=min(positions.values())):
             if len(batch):

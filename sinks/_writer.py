@@ -19,6 +19,7 @@ class CaptureWriter:
     """Drives file sinks on the caller's thread. `output` comes from `prepare_output`.
 
     No job is waiting here, so rows that cannot be written raise an Error rather than get lost.
+    Rows that the output already holds are skipped.
     """
 
     def __init__(
@@ -27,8 +28,6 @@ class CaptureWriter:
         sinks: Iterable[str | FileSink] = ("archive",),
         *,
         resuming: bool = False,
-        keep_ns: int | None = None,
-        max_bytes: int | None = None,
     ) -> None:
         self.collector = os.urandom(6).hex()
         self._sinks = [_file_sink(sink) for sink in dict.fromkeys(sinks)]
@@ -38,9 +37,6 @@ class CaptureWriter:
             host=os.uname().nodename,
             warn=lambda text: self._warnings.append(text),
             count_lost=self._count_lost,
-            resuming=resuming,
-            keep_ns=keep_ns,
-            max_bytes=max_bytes,
         )
         self._warnings: list[str] = []
         self._lost = 0

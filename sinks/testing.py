@@ -26,6 +26,7 @@ from hrrstream.model._builder import BatchBuilder
 from hrrstream.model._structs import Process, Record
 from hrrstream.sinks._context import SinkContext
 from hrrstream.sinks._driver import Driver
+from hrrstream.sinks._file import FileSink
 from hrrstream.store._blobs import digest_of
 from hrrstream.store._capture import Capture
 
@@ -147,13 +148,13 @@ class SinkContract:
             if getattr(driver.sink, "durable", False):
                 _compare([batch], self.read_back(driver.sink, output))
 
-    def test_a_durable_sink_resumes_without_duplicates(self) -> None:
+    def test_a_file_sink_resumes_without_duplicates(self) -> None:
         with self._scratch() as output:
             with self._driven(output) as driver:
                 driver.call("write", example_batch(10))
-            if getattr(driver.sink, "durable", False):
+            if isinstance(driver.sink, FileSink):
                 again = _stream(4, 10, 6)  # The same rows, cut differently, and then more.
-                with self._driven(output, resuming=True) as driver:
+                with self._driven(output) as driver:
                     for batch in again:
                         driver.call("write", batch)
                 _compare(again, self.read_back(driver.sink, output))
@@ -176,7 +177,7 @@ class SinkContract:
             yield Path(directory)
 
     @contextlib.contextmanager
-    def _driven(self, output: Path, *, resuming: bool = False) -> Iterator[Driver]:
+    def _driven(self, output: Path) -> Iterator[Driver]:
         losses: list[tuple[str, int]] = []
         context = SinkContext(
             output=output,
@@ -184,7 +185,6 @@ class SinkContract:
             host="example",
             warn=lambda text: None,
             count_lost=lambda cause, rows: losses.append((cause, rows)),
-            resuming=resuming,
         )
         with Driver(self.make_sink(output), context) as driver:
             self.opened(driver.sink, output)

@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     output = Path(arguments.output)
-    writer = CaptureWriter(output, arguments.sink or ["archive"], resuming=arguments.append)
+    writer = CaptureWriter(output, arguments.sink or ["archive"])
     check_inputs(arguments.captures, output, deduplicate=arguments.deduplicate)
     capture = Capture(*arguments.captures, raw_times=arguments.raw_times)
     clocks = {x.collector: x.clock for x in capture._catalog.recordings if x.clock}

@@ -12,7 +12,7 @@ import trio
 
 from hrrstream.collector._backlog import Backlog, SinkStats
 from hrrstream.model._errors import Error
-from hrrstream.sinks._context import SinkContext
+from hrrstream.sinks._context import SinkContext, loop_of
 from hrrstream.store._spool import Spooled
 
 # Leaves a flush some time to finish within the second that is promised.
@@ -117,13 +117,12 @@ class Outlet:
 
     def run(self) -> None:
         """The body of the sink's thread."""
-        methods = (getattr(self._sink, x, None) for x in ("open", "write", "flush", "close"))
         try:
-            if getattr(self._sink, "loop", None) == "asyncio":
+            if (loop := loop_of(self._sink)) == "asyncio":
                 import asyncio
 
                 asyncio.run(self._serve_on_asyncio())
-            elif any(map(inspect.iscoroutinefunction, methods)):
+            elif loop == "trio":
                 trio.run(self._serve_on_trio)
             else:
                 self._serve_plainly()

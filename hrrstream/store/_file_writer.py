@@ -31,8 +31,6 @@ class Context(Protocol):
     @property
     def count_lost(self) -> Callable[[str, int], None]: ...
     @property
-    def resuming(self) -> bool: ...
-    @property
     def keep_ns(self) -> int | None: ...
     @property
     def max_bytes(self) -> int | None: ...
@@ -118,29 +116,17 @@ class FileWriter:
             self._count_lost("refused", batch)
             return None
         try:
-            directory = self._shared.directory_for(
-                batch, resuming=self._context.resuming, rotating=self._rotation is not None
-            )
+            directory = self._shared.directory_for(batch, rotating=self._rotation is not None)
             stream = Stream(directory)
-            files = stream.resume(self._format)
+            rows = stream.resume(self._format)
         except (OSError, Refused) as error:
             if isinstance(error, Refused):
                 self._refused.add(key)
             self._count_lost(self._report(error), batch)
             return None
-        directory.begin(self._name, self._format.suffix, sum(file.rows for file in files))
-        for file in files if self._rotation else ():
-            self._adopt(stream, file)
+        directory.begin(self._name, self._format.suffix, rows)
         self._streams[key] = stream
         return stream
-
-    def _adopt(self, stream: Stream, file: Appender) -> None:
-        assert self._rotation
-        self._rotation.used += file.footprint
-        self.bytes_written += file.footprint
-        self._shared.count_files(stream.directory, 1)
-        if file is not stream.file:
-            self._rotation.add(stream.directory, file)
 
     def _pieces(self, batch: Batch) -> Iterable[Batch]:
         """Of a size that one frame, or Arrow's 32-bit offsets, can hold."""

@@ -104,21 +104,19 @@ class SharedOutput:
         self._update_index()
         self.root.close()
 
-    def directory_for(self, batch: Batch, *, resuming: bool, rotating: bool) -> ProcessDirectory:
+    def directory_for(self, batch: Batch, *, rotating: bool) -> ProcessDirectory:
         key = batch.collector, batch.process.process
         with self._lock:
             if key not in self._directories:
                 # Remembered past a failed claim, so that the rows it costs show as a gap.
                 first_seq = self._first_seqs.setdefault(key, batch.first_seq)
-                self._directories[key] = self._claim(batch, first_seq, resuming, rotating)
+                self._directories[key] = self._claim(batch, first_seq, rotating)
                 del self._first_seqs[key]
             return self._directories[key]
 
-    def _claim(
-        self, batch: Batch, first_seq: int, resuming: bool, rotating: bool
-    ) -> ProcessDirectory:
+    def _claim(self, batch: Batch, first_seq: int, rotating: bool) -> ProcessDirectory:
         run = self._run_of(self._host, self._collector)
-        if resuming and not run:  # A repair adds to the run of the collector that died.
+        if not run:  # A repair adds to the run of the collector that died.
             run = self._run_of(batch.process.host, batch.collector)
         manifest = Manifest(
             **msgspec.structs.asdict(msgspec.structs.replace(batch.process, complete=False)),

@@ -24,8 +24,8 @@ class Stream:
         self.state: bytes | None = None
         """Under rotation, the last process row and open spans, to start the next file with."""
 
-    def resume(self, format: Format) -> list[Appender]:
-        """Takes up what is already there. Returns the files, of which `file` can be the last."""
+    def resume(self, format: Format) -> int:
+        """Takes up the files that are already there, and returns how many rows they hold."""
         with self.directory.open() as directory:
             numbers = [n for n, s in events_files_in(directory.names()) if s == format.suffix]
             self.next_number = max(numbers, default=-1) + 1
@@ -35,7 +35,7 @@ class Stream:
                 if directory.check(orphan):
                     directory.remove(orphan)
             stored = open_directory(directory.path) if numbers else None
-            found = []
+            rows = 0
             for file in stored.files if stored else ():
                 if file.suffix != format.suffix or not (kept := trim(directory, file)).size:
                     continue
@@ -48,8 +48,8 @@ class Stream:
                     self.stored.add(extent.first_seq, extent.next_seq)
                     self.final |= extent.final
                 self.file = None if kept.sealed else appender
-                found.append(appender)
-        return found
+                rows += appender.rows
+        return rows
 
     def hold(self, blobs: dict[str, int]) -> int:
         """Keeps stored blobs for as long as the current file. Returns the bytes that this adds."""

@@ -96,7 +96,7 @@ WRITER = """
         return status == 0
 
     def write(output):
-        with Sinks(output, KINDS, resuming=True) as sinks:
+        with Sinks(output, KINDS) as sinks:
             sinks.write(*stream(3, 0, 4))
 
     def repair(output):
@@ -164,9 +164,9 @@ def test_repair_turns_checkpointed_open_spans_into_rows(tmp_path):
 
 def test_repair_leaves_room_for_what_collect_may_yet_bring(tmp_path):
     first, last = stream(3, 4)
-    store(tmp_path, [with_open_span(first, "still running")], resuming=True)
+    store(tmp_path, [with_open_span(first, "still running")])
     record_repair(tmp_path, trim_tails(tmp_path))
-    store(tmp_path, [last], resuming=True)
+    store(tmp_path, [last])
     assert read(tmp_path) == (rows_of([first, last]), [])
 
 
@@ -184,9 +184,9 @@ def test_repair_of_a_finished_file_that_was_cut_invents_nothing(tmp_path):
 
 def test_rows_that_come_late_fill_their_gap(tmp_path):
     batches = stream(5, 5, 5)
-    store(output := tmp_path / "run", batches[::2], KINDS, resuming=True)
+    store(output := tmp_path / "run", batches[::2], KINDS)
     assert [(p.lost, p.complete) for p in Capture(output).processes] == [(5, False)]
-    store(output, [Batch.concat(batches)], KINDS, collector="restarted", resuming=True)
+    store(output, [Batch.concat(batches)], KINDS, collector="restarted")
     assert [(p.lost, p.complete) for p in Capture(output).processes] == [(0, True)]
     assert list(each_kind_alone(output)) == [(rows_of(batches), [])] * 3
     assert sum(len(path.read_bytes().splitlines()) for path in output.rglob("*.jsonl")) == 15
@@ -295,6 +295,17 @@ def test_a_size_limit_keeps_the_newest_rows(tmp_path, kinds):
     text = cli("info", tmp_path).stdout
     assert f"{gone:,} earlier events of 2 processes were rotated away" in text
     assert capture.lost == 0
+
+
+def test_what_lies_between_a_slow_sink_and_a_quick_one_is_not_lost(tmp_path):
+    batches = stream(*[10] * 40)
+    with Sinks(tmp_path, ["jsonl", "archive"], max_bytes=40_000) as sinks:
+        sinks.write(batches[0])
+        for batch in batches[1:]:
+            sinks.sinks[0].write(batch)
+        (process,) = Capture(tmp_path).processes
+        assert process.lost == 0 and 10 < process.events < 200
+        assert f"{400 - process.events} earlier events" in cli("info", tmp_path).stdout
 
 
 def test_a_sink_that_closes_first_does_not_give_away_its_share(tmp_path):

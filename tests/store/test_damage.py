@@ -229,7 +229,7 @@ def test_trimming_lets_ordinary_readers_in(tmp_path, kind):
 def test_trimming_rebuilds_a_lost_index(tmp_path, kind, suffix):
     events(tmp_path, [kind], suffix)[0].unlink()
     trim_tails(tmp_path)
-    store(tmp_path, BATCHES, [kind], resuming=True)
+    store(tmp_path, BATCHES, [kind])
     assert read(tmp_path) == (ROWS, [])
 
 
@@ -262,8 +262,5 @@ def test_ranges_agree_with_a_set():
             assert gaps == sorted(set(range(start, stop)) - model)
             ranges.add(start, stop)
             model.update(range(start, stop))
-            assert (ranges.count(), ranges.start, ranges.stop - 1) == (
-                len(model),
-                min(model),
-                max(model),
-            )
+            assert (ranges.start, ranges.stop - 1) == (min(model), max(model))
+            assert (ranges.absent(0, 40), ranges.absent(start, start - 3)) == (40 - len(model), 0)
