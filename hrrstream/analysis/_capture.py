@@ -1,13 +1,11 @@
 """What `hrrstream.open` returns: a stored capture that also answers SQL."""
 
-import copy
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from hrrstream.model._errors import CaptureWarning
-from hrrstream.model._filter import Filter
 from hrrstream.model._structs import Process
 from hrrstream.store import _capture as store
 from hrrstream.store._recording import Recording
@@ -30,13 +28,6 @@ class Capture(store.Capture):
         from hrrstream.analysis._sql import connect
 
         return connect(self).sql(query, params=parameters)
-
-    def _filtered(self, filter: Filter) -> Self:
-        """A view of the same moment of the same files, with this filter in place of its own."""
-        view = copy.copy(self)
-        view._filter = filter
-        vars(view).pop("processes", None)
-        return view
 
     def _recordings_of(self, process: Process) -> list[Recording]:
         return self._catalog.by_process[process.process]

@@ -29,7 +29,7 @@ def matching_processes(capture: Capture, selection: Filter | None) -> list[Proce
     if not selection:
         return capture.processes
     counts: Counter[int] = Counter()
-    for batch in capture.batches(selection):
+    for batch in capture._filtered(selection).batches():
         counts[batch.process.process] += len(batch)
     admitted = filter(selection.admits, capture.processes)
     return [msgspec.structs.replace(row, events=counts[row.process]) for row in admitted]

@@ -86,7 +86,8 @@ def _worth_drawing(states: list[ProcessState], odd: set[int]) -> list[ProcessSta
 
 
 def _overview(selection: Selection, states: list[ProcessState], window: tuple[int, int]) -> bytes:
-    processes = [state.process for state in states]
+    drawn = {state.process.process for state in states}
+    processes = [process for process in selection.processes if process.process in drawn]
     blocks = max(_fair_share(_BLOCKS, [process.events for process in processes]), _FEWEST_BLOCKS)
     points = min(max(_COUNTER_POINTS // max(len(processes), 1), _FEWEST_POINTS), _MOST_POINTS)
 

@@ -9,7 +9,7 @@ from hrrstream.analysis._capture import Capture
 from hrrstream.analysis._caveats import losses, missing_ranks
 from hrrstream.model._batch import Batch
 from hrrstream.model._filter import Filter
-from hrrstream.model._structs import Process
+from hrrstream.model._structs import Process, with_valid_text
 
 _PIECE_BYTES = 16 << 20
 
@@ -23,8 +23,8 @@ class Selection:
 
     @functools.cached_property
     def processes(self) -> list[Process]:
-        """Ranks in order, then the others."""
-        admitted = filter(self.filter.admits, self.capture.processes)
+        """Ranks in order, then the others, with text that UTF-8 can hold."""
+        admitted = map(with_valid_text, filter(self.filter.admits, self.capture.processes))
         return sorted(admitted, key=lambda p: (p.rank is None, p.rank or 0, p.start_ts or 0, p.pid))
 
     def as_capture(self) -> Capture:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
@@ -12,6 +13,9 @@ import nanoarrow
 from hrrstream.model._errors import Error, UsageError
 from hrrstream.model._schema import processes_array
 from hrrstream.store._capture import Capture
+
+# What a signal's handler raises inside a table's stream comes back only as text.
+_SIGNALLED = re.compile(r"failed.*: (?:KeyboardInterrupt|SystemExit: (\d+))")
 
 
 class ArrowSource:
@@ -54,7 +58,10 @@ def explained() -> Iterator[None]:
         yield
     except duckdb.Error as error:
         message = " ".join(str(error).split("\n\n")[0].split())
-        if "KeyboardInterrupt" in message or isinstance(error, duckdb.InterruptException):
+        signalled = _SIGNALLED.search(message)
+        if signalled and signalled[1]:
+            raise SystemExit(int(signalled[1])) from None
+        if signalled or isinstance(error, duckdb.InterruptException):
             raise KeyboardInterrupt from None
         if isinstance(
             error, duckdb.ParserException | duckdb.BinderException | duckdb.CatalogException

@@ -9,8 +9,7 @@ from hrrstream import _native
 from hrrstream.analysis._caveats import process_label, short_command
 from hrrstream.analysis._selection import Selection
 from hrrstream.model._errors import CaptureWarning
-from hrrstream.model._structs import Process, with_valid_text
-from hrrstream.model._text import valid_text
+from hrrstream.model._structs import Process
 
 SORT_MEMORY = 96 << 20
 """A process with more events than fit in this is sorted through a scratch file."""
@@ -37,8 +36,7 @@ def timeline_bytes(
                 writer.survey(batch.table, process.process)
         for process in processes:
             label = _title(process, several_hosts)
-            threads = with_valid_text(process).threads
-            writer.begin_process(process.process, process.pid, valid_text(label), threads)
+            writer.begin_process(process.process, process.pid, label, process.threads)
             for batch in reading.batches(process, with_open_spans=True):
                 writer.add(batch.table)
                 yield writer.take()

@@ -83,7 +83,7 @@ def _marker(capture: Capture, option: str, name: str) -> int:
     """Ranks repeat a marker, so the window takes in all: from the first, to the last."""
     edges = [
         edge
-        for batch in capture.batches(Filter(names=(name,)))
+        for batch in capture._filtered(Filter(names=(name,))).batches()
         for edge in (batch.start_ts, batch.end_ts)
         if edge is not None
     ]

@@ -16,7 +16,7 @@ from hrrstream.analysis._sql import ArrowSource, explained, new_connection, quot
 from hrrstream.model._batch import Batch
 from hrrstream.model._errors import UsageError
 from hrrstream.model._schema import arrow_stream, events_schema
-from hrrstream.model._structs import Process, with_valid_text
+from hrrstream.model._structs import Process
 
 MOST_PERIODS = 10_000
 _MOST_WORKERS = 4
@@ -84,7 +84,7 @@ def _copy(
     options: str = "",
 ) -> None:
     """The file's metadata holds its processes' rows, and so says what they lost."""
-    rows = msgspec.json.encode([with_valid_text(process) for process in processes]).decode()
+    rows = msgspec.json.encode(processes).decode()
     connection.register("events", ArrowSource(lambda: arrow_stream(events_schema(), batches())))
     with explained():
         connection.execute(

@@ -23,7 +23,7 @@ import msgspec
 
 from hrrstream.analysis._selection import Selection
 from hrrstream.model._errors import Error
-from hrrstream.model._structs import Process, Record, with_valid_text
+from hrrstream.model._structs import Process, Record
 
 _DOMAINS = {
     "hip": "HIP_RUNTIME_API",
@@ -72,7 +72,7 @@ def _write(selection: Selection, database: sqlite3.Connection) -> None:
     sets = [_TableSet(database, schema, number) for number in numbers or [0]]
     latest = selection.window()[1]
     for process, tables in zip(selection.processes, itertools.cycle(sets)):
-        tables.begin(with_valid_text(process), process.end_ts or latest)
+        tables.begin(process, process.end_ts or latest)
         for batch in selection.batches(process, with_open_spans=True):
             for record in batch:
                 tables.add(record)

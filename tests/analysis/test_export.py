@@ -128,18 +128,29 @@ def test_a_failed_export_leaves_the_earlier_file_and_no_litter(run, tmp_path, fo
     assert list(tmp_path.iterdir()) == [output] and output.read_text() == "earlier"
 
 
-def test_a_terminated_export_leaves_no_litter(run, tmp_path):
-    program = """if True:
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_an_interrupted_export_leaves_no_litter(run, tmp_path, name, number):
+    program = f"""if True:
         import signal, sys
         from hrrstream.analysis._selection import Selection
         from hrrstream.cli._main import main
-        Selection.all_batches = lambda self: signal.raise_signal(signal.SIGTERM)
-        main(sys.argv[1:])
+
+        def all_batches(self):
+            yield signal.getsignal({number:d})({number:d}, None)
+
+        Selection.all_batches = all_batches
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.exit(main(sys.argv[1:]))
     """
-    result = subprocess.run(
-        [sys.executable, "-c", program, "export", run, "-o", tmp_path / "a.csv"]
-    )
-    assert result.returncode == 128 + signal.SIGTERM and not list(tmp_path.iterdir())
+    result = subprocess.run([sys.executable, "-c", program, "export", run, "-o", tmp_path / name])
+    assert result.returncode == 128 + number and not list(tmp_path.iterdir())
+
+
+def test_a_host_whose_name_is_not_utf_8(tmp_path):
+    run = write(tmp_path / "run", (process(host="a\udcff"), [span("step", 0, 1)]))
+    cli("export", run, "--partition", "-o", tmp_path / "dataset")
+    assert json_rows("summary", run, "--by", "process")[0]["host"] == "a\\udcff"
 
 
 @pytest.mark.parametrize("verb", [("export", "-o", "out.csv"), ("query", "from events")])

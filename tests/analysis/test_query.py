@@ -84,6 +84,7 @@ def test_long_answers_stream_whole(run):
         ("from event", 2, "events"),
         (" ", 2, "empty"),
         ("select name::int from events", 1, "Conversion Error"),
+        ("select 'KeyboardInterrupt'::int", 1, "Conversion Error"),
     ],
 )
 def test_a_bad_query_gets_one_line(run, sql, status, cause):
