@@ -1,5 +1,6 @@
 """What `info` says of a capture."""
 
+import contextlib
 import datetime
 import shlex
 import signal
@@ -17,7 +18,7 @@ from hrrstream.model._text import format_duration, format_size
 from hrrstream.store._blobs import digests_in, read_blob
 from hrrstream.store._capture import Capture
 from hrrstream.store._clocks import describe_alignment
-from hrrstream.store._events_file import READABLE, size_on_disk
+from hrrstream.store._events_file import READABLE, EventsFile, Warn, size_on_disk
 from hrrstream.store._losses import sink_losses, unattributed_losses
 from hrrstream.store._manifest import read_index
 from hrrstream.store._rotated import read_rotated
@@ -151,21 +152,29 @@ def verify(capture: Capture, advance: Callable[[int], None]) -> bool:
     """Reads every copy of every batch, and every blob. Damage is warned of."""
     catalog = capture._catalog
     for directory in (d for recording in catalog.recordings for d in recording.directories):
+        # A running flight recorder deletes its oldest files and blobs under us.
+        gone = (FileNotFoundError,) if directory.running else ()
         for file in directory.files:
-            for extent in file.scan(catalog.warn):
-                advance(extent.rows)
-                try:
-                    file.verify(extent)
-                    if extent.state_size:
-                        file.load_state(extent)
-                except DamagedFrame as error:
-                    catalog.warn(f"{file.data.path}, batch at byte {extent.offset}: {error}")
+            with contextlib.suppress(*gone):
+                _verify_file(file, catalog.warn, advance)
         for digest in digests_in(directory.path):
             try:
                 read_blob(directory.path, digest)
             except Error as error:
-                catalog.warn(str(error))
+                if not isinstance(error.__cause__, gone):
+                    catalog.warn(str(error))
     return not catalog.damaged
+
+
+def _verify_file(file: EventsFile, warn: Warn, advance: Callable[[int], None]) -> None:
+    for extent in file.scan(warn):
+        advance(extent.rows)
+        try:
+            file.verify(extent)
+            if extent.state_size:
+                file.load_state(extent)
+        except DamagedFrame as error:
+            warn(f"{file.data.path}, batch at byte {extent.offset}: {error}")
 
 
 def _ending(capture: Capture, process: Process) -> str:
