@@ -1,7 +1,7 @@
 """Gather the streams of many hosts from NATS into one capture.
 
 It ends once every collector of the run has ended and all is stored, and exits with 1 if a host
-went silent or could not deliver. Run it again at any time: it goes on where it stopped, even if
+went silent or rows are missing. Run it again at any time: it goes on where it stopped, even if
 it was killed, and takes each row once.
 
   hrrstream collect nats://broker:4222/train-42 -o run
@@ -68,4 +68,6 @@ def run(arguments: argparse.Namespace) -> int:
         f"{arguments.output} holds {rows:,} events of {len(recordings):,} "
         f"process{'es' * (len(recordings) != 1)} on {len(hosts):,} host{'s' * (len(hosts) != 1)}"
     )
-    return int(fell_short)
+    if missing := sum(recording.survey.missing for recording in recordings):
+        say(f"it lacks {missing:,} more; `hrrstream replay` on the hosts sends them")
+    return int(fell_short or missing > 0)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 PathName: TypeAlias = str | os.PathLike[str]
 
 TOKEN_VARIABLE = "HRRSTREAM_TOKEN"
-_MOST_TOKEN_BYTES = 4096
+_MOST_TOKEN_BYTES = 1 << 16
 
 
 class Access(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,7 +45,7 @@ def _read_token_file(path: PathName) -> bytes:
     except OSError as error:
         raise Error(f"cannot read the token file {path}: {error.strerror}") from None
     if len(token) > _MOST_TOKEN_BYTES:
-        raise UsageError(f"{path} is over {_MOST_TOKEN_BYTES} bytes; it should hold just a token")
+        raise UsageError(f"{path} is over {_MOST_TOKEN_BYTES:,} bytes; it should hold just a token")
     if token.startswith((b"\xff\xfe", b"\xfe\xff")):
         token = token.decode("utf-16", "replace").encode()
     if token := token.removeprefix(b"\xef\xbb\xbf").strip():

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from hrrstream.model._batch import Batch
+from hrrstream.model._filter import Filter
 from hrrstream.model._structs import Process
 from hrrstream.store._clocks import Clock, align
 
@@ -64,13 +65,16 @@ class Feed:
     def __init__(self, capacity: int = DEFAULT_CAPACITY) -> None:
         self.clocks: dict[str, Clock] = {}
         """By collector. The source keeps them current, and `put` applies them."""
+        self.ready = False
+        """It stays false if the source had ended before it could be joined."""
         self._capacity = capacity
         self._owner = os.getpid()
         self._changed = threading.Condition()
         self._remarks: deque[Gap | str] = deque()
         self._batches: deque[Batch] = deque()
         self._bytes = 0
-        self._ready = self._ended = False
+        self._lost: dict[int, int] = {}
+        self._ended = False
         self._error: BaseException | None = None
         self._closed = threading.Event()
         self._wakers: set[Callable[[], object]] = set()
@@ -111,7 +115,7 @@ class Feed:
     def mark_ready(self) -> None:
         """Says that every event from now on will be seen."""
         with self._changing():
-            self._ready = True
+            self.ready = True
 
     def put(self, batch: Batch, *, wait: bool) -> None:
         """Makes room by waiting for the consumer, or else by dropping the oldest, counted."""
@@ -126,6 +130,13 @@ class Feed:
                 raise FeedClosed
             self._batches.append(batch)
             self._bytes += batch.nbytes + _BATCH_OVERHEAD
+
+    def put_matching(self, batch: Batch, filter: Filter, *, wait: bool) -> None:
+        """Filters as a collector does: a batch that is left empty is kept if it tells of losses."""
+        chosen, process = batch.filter(filter), batch.process
+        if len(chosen) or process.lost > self._lost.get(process.process, 0):
+            self._lost[process.process] = process.lost
+            self.put(chosen, wait=wait)
 
     def tell(self, remark: Gap | str) -> None:
         with self._changing():
@@ -157,8 +168,8 @@ class Feed:
     def wait_ready(self, timeout: float | None = None) -> bool:
         """Raises what kept the source from starting."""
         with self._changed:
-            done = self._changed.wait_for(lambda: self._ready or self._over(), timeout)
-            if self._error and not self._ready:
+            done = self._changed.wait_for(lambda: self.ready or self._over(), timeout)
+            if self._error and not self.ready:
                 raise self._error
             return done
 

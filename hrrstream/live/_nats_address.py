@@ -1,9 +1,11 @@
 """nats://HOST:PORT/RUN?OPTION=VALUE, and the credentials that are kept out of it."""
 
+import base64
 import importlib.util
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 
 _SERVER = re.compile(r"(\[[\w:.]+\]|[\w.-]+)(?::([0-9]{1,5}))?", re.ASCII)
 _RUN = re.compile(r"[\w-]{1,100}", re.ASCII)
+_JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+", re.ASCII)
+_SEED = re.compile(r"\bSU[A-D][A-Z2-7]{55}\b")
 _SECRETS = "credentials go in NATS_USER and NATS_PASSWORD, NATS_TOKEN or NATS_CREDS"
 
 
@@ -105,11 +109,13 @@ def credentials(address: NatsAddress, access: Access | None = None) -> dict[str,
     options: dict[str, Any] = {"token": token, "user": user, "password": password}
     if path := os.environ.get("NATS_CREDS"):
         _need("nkeys")
-        _text_of(path)  # The client would name a bad file only as a failure to connect.
-        options["user_credentials"] = os.path.abspath(path)
-    if path := os.environ.get("NATS_NKEY"):
+        # The client's own reader fails on CRLF, and spins for ever on a file without a JWT.
+        jwt, seed = (partial(_find, x, os.path.abspath(path)) for x in (_JWT, _SEED))
+        jwt(), seed()  # And again for each connection, since the file may be renewed.
+        options |= {"user_jwt_cb": jwt, "signature_cb": lambda nonce: _sign(seed(), nonce)}
+    elif path := os.environ.get("NATS_NKEY"):
         _need("nkeys")
-        options["nkeys_seed_str"] = _text_of(path)
+        options["nkeys_seed_str"] = _find(_SEED, path).decode()
     options["tls"] = _tls(address, access)
     return {name: value for name, value in options.items() if value}
 
@@ -126,6 +132,20 @@ def _secret(variable: str) -> str | None:
 
 def _text_of(path: str | os.PathLike[str]) -> str:
     return load_token(path).decode(errors="replace")
+
+
+def _find(part: re.Pattern[str], path: str) -> bytes:
+    if match := part.search(_text_of(path)):
+        return match[0].encode()
+    raise UsageError(
+        f"{path} holds no user's {'JWT' if part is _JWT else 'seed'}; NATS_CREDS names a .creds "
+        "file, and NATS_NKEY a file with a seed that starts with SU"
+    )
+
+
+def _sign(seed: bytes, nonce: str) -> bytes:
+    keys = importlib.import_module("nkeys").from_seed(bytearray(seed))
+    return base64.b64encode(keys.sign(nonce.encode()))
 
 
 def _tls(address: NatsAddress, access: Access) -> "ssl.SSLContext | None":

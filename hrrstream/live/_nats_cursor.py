@@ -27,6 +27,7 @@ _PULL = msgspec.json.encode(
     {"batch": _PULL_MESSAGES, "max_bytes": 16 << 20, "expires": int(_PULL_SECONDS * 1e9)}
 )
 _ABANDONED_SECONDS = 30
+_MOST_EMPTY_PULLS = 4
 
 
 class Message(NamedTuple):
@@ -43,6 +44,7 @@ class _Consumer(msgspec.Struct):
     name: str
     client: Client
     inbox: Subscription
+    pending: int
     delivered: int = 0
     awaited: int = 0
     expiry: float = 0.0
@@ -91,7 +93,7 @@ class Cursor:
         self._broker_ahead_ns = broker_ns(made["created"]) - time.monotonic_ns()
         client = await link.client()
         inbox = await client.subscribe(client.new_inbox())
-        self._consumer = _Consumer(f"{stream}.{made['name']}", client, inbox)
+        self._consumer = _Consumer(f"{stream}.{made['name']}", client, inbox, self.backlog)
         return self._consumer
 
     async def close(self) -> None:
@@ -118,7 +120,7 @@ class Cursor:
             raise BrokerError(f"{self._link.address} closed the connection") from None
 
     async def _read(self, consumer: _Consumer) -> Message | None:
-        unanswered = 0
+        unanswered = empty = 0
         while True:
             if not consumer.awaited:
                 consumer.awaited, consumer.expiry = _PULL_MESSAGES, time.monotonic() + _PULL_SECONDS
@@ -140,7 +142,9 @@ class Cursor:
             idle, consumer.awaited = consumer.awaited == _PULL_MESSAGES, 0
             status = message.headers or {}
             if status.get("Status") == "408":
-                if idle:
+                # On a busy server, a request can expire before it is served.
+                if idle and (not consumer.pending or (empty := empty + 1) > _MOST_EMPTY_PULLS):
+                    consumer.pending = 0
                     return None
             elif "MaxBytes" not in status.get("Description", ""):
                 raise BrokerError
@@ -154,6 +158,6 @@ class Cursor:
         if delivery != consumer.delivered + 1:
             raise BrokerError
         consumer.delivered, consumer.awaited = delivery, consumer.awaited - 1
-        self.position = number
+        self.position, consumer.pending = number, pending
         headers = message.headers or {}
         return Message(number, message.subject, headers, message.data, stored_ns, pending)

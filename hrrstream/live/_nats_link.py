@@ -97,16 +97,18 @@ class Link:
         for server in random.sample(list(self._servers), len(self._servers)):
             client, self._complaint = Client(), None
             try:
-                await client.connect(
-                    f"nats://{server}",
-                    name="hrrstream",
-                    allow_reconnect=False,
-                    max_reconnect_attempts=1,
-                    reconnect_time_wait=0,
-                    error_cb=self._note_complaint,
-                    tls_hostname=self._servers[server] or None,
-                    **self._credentials,
-                )
+                async with asyncio.timeout(REQUEST_SECONDS):  # The client would try twice.
+                    await client.connect(
+                        f"nats://{server}",
+                        name="hrrstream",
+                        connect_timeout=int(REQUEST_SECONDS),
+                        allow_reconnect=False,
+                        max_reconnect_attempts=1,
+                        reconnect_time_wait=0,
+                        error_cb=self._note_complaint,
+                        tls_hostname=self._servers[server] or None,
+                        **self._credentials,
+                    )
                 self._note_servers(client)
                 return client
             except Exception as error:
@@ -128,6 +130,8 @@ class Link:
     def _explain(self, error: Exception) -> BrokerError:
         """In our own words, since a library's could quote a credential."""
         where, text = self.address, str(error).lower()
+        if "authentication timeout" in text:
+            return BrokerError(f"logging in to {where} took longer than it allows")
         if "authoriz" in text or "authenticat" in text:
             return Refusal(
                 f"{where} refused the credentials; check NATS_USER and NATS_PASSWORD, "

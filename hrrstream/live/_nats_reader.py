@@ -13,6 +13,7 @@ from hrrstream.live._nats_roll import Roll, name_silent
 from hrrstream.model._batch import Batch
 from hrrstream.model._errors import Error
 from hrrstream.model._frame import DamagedFrame
+from hrrstream.store._clocks import Clock
 
 _Result = TypeVar("_Result")
 _LOOK_SECONDS = 0.5
@@ -134,14 +135,17 @@ class RunReader:
             await self._link.drop()
         await asyncio.sleep(RETRY_SECONDS)
 
-    async def introduce(self, collector: str) -> None:
-        """Waits a little for the report, and so the clock, of a collector that is new."""
+    async def clock_of(self, batch: Batch) -> Clock | None:
+        """Waits a little for the report of a collector that is new."""
+        collector = batch.collector
         if collector not in self.roll.reports and collector not in self._strangers:
             self._strangers.add(collector)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(2):
                     while collector not in self.roll.reports:
                         await asyncio.sleep(0.01)
+        report = self.roll.reports.get(collector)
+        return report.clock if report else None
 
     async def _listen(self) -> None:
         # The client's waits can swallow a cancellation that meets an arriving message.

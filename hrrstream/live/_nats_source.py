@@ -15,7 +15,7 @@ from hrrstream.live._states import ProcessState, Snapshot, make_state, shifted
 from hrrstream.model._batch import Batch
 from hrrstream.model._errors import Error
 from hrrstream.model._filter import Filter
-from hrrstream.store._clocks import Clock, agree_by_host, unaligned
+from hrrstream.store._clocks import agree_by_host, unaligned
 
 _PATIENCE_SECONDS = 60.0
 
@@ -58,45 +58,31 @@ class NatsSource:
             order = Order(from_start=from_start or not begun)
             if begun and not from_start:
                 if reader.roll.is_over(_PATIENCE_SECONDS):
+                    feed.tell(f"the run {self._address} has ended; --from-start shows its events")
                     return
                 await _skip_the_past(reader, order)
             feed.mark_ready()
             for notice in self._unaligned(reader.roll):
                 feed.tell(notice)
-            delivery = _Delivery(feed, filter, wait=from_start)
+
+            def give(items: Iterable[Batch | Gap]) -> None:
+                for item in items:
+                    if isinstance(item, Gap):
+                        feed.tell(Gap(item.count, not filter, item.cause))
+                    else:
+                        feed.put_matching(item, filter, wait=from_start)
+
             async with contextlib.aclosing(reader.batches()) as batches:
                 async for batch in batches:
                     feed.sleep(0)
                     if batch is not None and filter.admits(batch.process):
-                        if not self._address.raw_times:
-                            await reader.introduce(batch.collector)
-                            report = reader.roll.reports.get(batch.collector)
-                            delivery.note_clock(report.clock if report else None)
-                        delivery.give(order.add(batch))
+                        if not self._address.raw_times and (clock := await reader.clock_of(batch)):
+                            feed.clocks[batch.collector] = clock
+                        give(order.add(batch))
                     if reader.caught_up:
-                        delivery.give(order.release())
+                        give(order.release())
             for notice in (*reader.roll.undelivered(), *self._unaligned(reader.roll)):
                 feed.tell(notice)
-
-
-class _Delivery:
-    def __init__(self, feed: Feed, filter: Filter, *, wait: bool) -> None:
-        self._feed, self._filter, self._wait = feed, filter, wait
-        self._lost: dict[int, int] = {}
-
-    def note_clock(self, clock: Clock | None) -> None:
-        if clock:
-            self._feed.clocks[clock.collector] = clock
-
-    def give(self, items: Iterable[Batch | Gap]) -> None:
-        for item in items:
-            if isinstance(item, Gap):
-                self._feed.tell(Gap(item.count, not self._filter, item.cause))
-                continue
-            chosen, process = item.filter(self._filter), item.process
-            if len(chosen) or process.lost > self._lost.get(process.process, 0):
-                self._lost[process.process] = process.lost
-                self._feed.put(chosen, wait=self._wait)
 
 
 async def _skip_the_past(reader: RunReader, order: Order) -> None:

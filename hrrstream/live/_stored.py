@@ -98,13 +98,9 @@ def feed_stored(
     collectors: Container[str] | None,
 ) -> None:
     past = Past(output, filter, positions, collectors=collectors)
-    lost: dict[int, int] = {}
     for batch in past:
         feed.sleep(0)
-        chosen, process = batch.filter(filter), batch.process
-        if len(chosen) or process.lost > lost.get(process.process, 0):
-            lost[process.process] = process.lost
-            feed.put(chosen, wait=True)
+        feed.put_matching(batch, filter, wait=True)
     if past.absent:
         feed.tell(Gap(past.absent, not filter, NOT_STORED))
 

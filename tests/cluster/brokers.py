@@ -29,9 +29,12 @@ STEADY = """
 """
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def free_ports(count):
+    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [listener.getsockname()[1] for listener in listeners]
+    for listener in listeners:
+        listener.close()
+    return ports
 
 
 class Broker:
@@ -59,26 +62,27 @@ class Broker:
 
     def url(self, run="run", **options):
         query = "&".join(f"{name}={value}" for name, value in options.items())
-        return f"nats://{self.host}:{self.port}/{run}" + (f"?{query}" if query else "")
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"nats://{host}:{self.port}/{run}" + (f"?{query}" if query else "")
 
-    def request(self, subject, payload=b"", headers=None):
+    def request(self, subject, payload=b"", headers=None, timeout=30):
         """None if JetStream gives no answer."""
 
         async def ask():
             nats = need_module("nats")
             async with await nats.connect(f"nats://{self.host}:{self.port}") as client:
                 with contextlib.suppress(nats.errors.Error):
-                    reply = await client.request(subject, payload, 2, headers=headers)
+                    reply = await client.request(subject, payload, timeout, headers=headers)
                     return json.loads(reply.data)
 
         return asyncio.run(ask())
 
-    def stream(self, run="run"):
-        return self.request(f"$JS.API.STREAM.INFO.hrrstream-data-{run}") or {}
-
-    def messages(self, run="run"):
+    def stream(self, timeout=30):
         time.sleep(0.05)  # Callers poll, and each call is a connection.
-        return self.stream(run).get("state", {}).get("messages", 0)
+        return self.request("$JS.API.STREAM.INFO.hrrstream-data-run", timeout=timeout) or {}
+
+    def messages(self, timeout=30):
+        return self.stream(timeout).get("state", {}).get("messages", 0)
 
 
 class Lab(contextlib.ExitStack):

@@ -5,17 +5,18 @@ import signal
 import subprocess
 
 import pytest
-from cluster.brokers import Network, free_port
+from cluster.brokers import Network, free_ports
 from helpers import HRRSTREAM, wait_until
 
 
 def grows(broker, by=20):
-    start = wait_until(broker.messages)
-    wait_until(lambda: broker.messages() > start + by, timeout=100)
+    # A cluster without a leader gives no answer at all.
+    start = wait_until(lambda: broker.messages(timeout=2))
+    wait_until(lambda: broker.messages(timeout=2) > start + by, timeout=100)
 
 
 def test_the_leader_of_three_servers_is_killed_mid_stream(lab):
-    ports = [free_port() for _ in range(3)]
+    ports = free_ports(3)
     routes = ", ".join(f"nats://127.0.0.1:{port}" for port in ports)
     brokers = {
         f"n{n}": lab.broker(
@@ -31,7 +32,7 @@ def test_the_leader_of_three_servers_is_killed_mid_stream(lab):
     grows(brokers["n0"])
     worker = lab.verb("collect", "collect", url, "-o", lab.directory / "collected")
     wait_until(lambda: len(list(lab.directory.glob("collected/*/pid-*"))) >= 2)
-    info = wait_until(brokers["n0"].stream)
+    info = wait_until(lambda: "leader" in (x := brokers["n0"].stream(2)).get("cluster", ()) and x)
     assert info["config"]["num_replicas"] == 3
     brokers.pop(info["cluster"]["leader"]).stop()
     grows(next(iter(brokers.values())))

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import itertools
 import json
 import os
@@ -125,12 +126,19 @@ def test_rows_sent_again_after_the_duplicate_window_are_seen_once_and_in_order(l
     assert lab.rows("collected") == rows_of([first, second, third])
 
 
-def test_a_viewer_is_told_of_rows_that_never_came(lab):
-    url = lab.broker().url(raw_times="true")
+def test_readers_over_ipv6_are_told_of_rows_that_never_came(lab):
+    url = lab.broker(host="::1").url(raw_times="true")
     first, _, third = stream(10, 7, 10)
     send(lab, url, [first, third])
     with pytest.warns(hs.CaptureWarning, match="missed 7 events"):
         assert rows_of(hs.subscribe(url, from_start=True)) == rows_of([first, third])
+    assert "it lacks 7 more" in lab.collect(url, status=1).stderr
+
+
+def open_files():
+    for descriptor in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            yield os.readlink(f"/proc/self/fd/{descriptor}")
 
 
 def test_the_spool_goes_to_disk_keeps_its_cap_and_catches_up(lab, monkeypatch):
@@ -141,8 +149,7 @@ def test_the_spool_goes_to_disk_keeps_its_cap_and_catches_up(lab, monkeypatch):
         for batch in batches:
             driver.call("write", batch)
         kept = driver.sink.pending
-        descriptors = [f"/proc/self/fd/{n}" for n in os.listdir("/proc/self/fd")]
-        assert any(str(lab.directory) in os.path.realpath(path) for path in descriptors)
+        assert any(path.startswith(str(lab.directory)) for path in open_files())
         broker.start()
     assert 200_000 < sum(len(batch.encode()) for batch in batches[: kept // 200]) <= 300 << 10
     assert lost == [("overflow", 200)] * (30 - kept // 200)

@@ -1,11 +1,16 @@
 """`status`, `top` and `tail` of a whole cluster."""
 
+import collections
 import json
+import re
+import types
 
+import msgspec
+import pytest
 from cluster.brokers import named
 from cluster.test_sink import send
-from helpers import cli, wait_until
-from stored import stream, with_open_span
+from helpers import cli, need_module, wait_until
+from stored import rows_of, stream, with_open_span
 
 import hrrstream as hs
 
@@ -24,17 +29,19 @@ def states(url):
 
 
 def test_one_status_finds_the_stuck_rank_and_names_a_silent_host(lab):
-    url = lab.broker().url(heartbeat="200ms")
+    broker = lab.broker()
+    url = broker.url(heartbeat="200ms")
     hosts = [
         lab.capture(f"node{n}", url, HUNG, prefix=named(f"node{n}"), RANK=str(n), WORLD_SIZE="3")
         for n in range(3)
     ]
     wait_until(lambda: [x["alive"] for x in states(url).values() if x["open"]] == [True] * 3)
-    shown = wait_until(lambda: "odd one out" in (text := cli("status", url).stdout) and text)
-    assert "odd one out: rank 1 (pid" in shown
-    assert "in allreduce" in shown and "in load_batch (step=17)" in shown
+    # A host that is held up for ten heartbeats is silent meanwhile.
+    expected = r"ranks 0, 2 in allreduce .*; rank 1 in load_batch \(step=17\).*\nodd .*: rank 1 "
+    wait_until(lambda: re.match(expected, cli("status", url).stdout))
     assert "load_batch" in cli("top", url, "--once", "--interval", "100ms").stdout
 
+    wait_until(lambda: broker.stream()["state"].get("num_subjects") == 3)
     lab.kill(hosts[2])
     wait_until(lambda: "host node2 has been silent for" in cli("status", url).stderr)
     silent = states(url)[2]
@@ -67,5 +74,41 @@ def test_a_subscription_starts_from_now_and_ends_with_the_run(lab):
     last = max(row.args["step"] for row in lab.rows("local") if row.name == "step")
     assert steps[0] > 1
     assert steps == list(range(steps[0], last + 1))
-    assert cli("tail", broker.url()).stdout == ""
+    late = cli("tail", broker.url())
+    assert late.stdout == "" and "has ended; --from-start" in late.stderr
     assert "tick" in cli("top", broker.url(), "--once").stdout
+
+
+def test_a_request_that_a_busy_broker_lets_expire_is_not_taken_for_the_end(lab, monkeypatch):
+    url = lab.broker().url(raw_times="true")
+    first, second, third = stream(5, 5, 5)
+    send(lab, url, [first, third, second])
+    subscription = need_module("nats.aio.subscription").Subscription
+    next_msg, turns = subscription.next_msg, collections.Counter()
+
+    async def expire_twice_before_each(self, timeout):
+        turns[self] += 1
+        if turns[self] % 3:
+            return types.SimpleNamespace(reply="", headers={"Status": "408"})
+        return await next_msg(self, timeout)
+
+    monkeypatch.setattr(subscription, "next_msg", expire_twice_before_each)
+    assert rows_of(hs.subscribe(url, from_start=True)) == rows_of([first, second, third])
+
+
+def test_what_a_later_release_adds_is_skipped_and_a_new_version_is_refused(lab):
+    broker, [batch] = lab.broker(), stream(5, rank=3)
+    send(lab, broker.url(), [])
+    process = {"spans": batch.slice(0, 0).encode(), "next_seq": 5, "state": "dead", "counters": []}
+    process |= {"last_event_ts": None, "rss_bytes": None, "added_later": 1}
+    report = {"collector": "contract", "host": "example", "ts": 1, "heartbeat": 1, "ended": True}
+    report = msgspec.msgpack.encode(report | {"processes": [process], "added_later": 1})
+    headers = {"Hrrs-Version": "1", "Hrrs-Added-Later": "1"}
+    broker.request("hrrstream.run.state.contract.0", report, headers)
+    broker.request("hrrstream.run.state.later", msgspec.msgpack.encode({"kind": 2}), headers)
+    broker.request("hrrstream.run.data.0.0.0.0.0.0.contract.1", batch.encode(), headers)
+    assert list(states(broker.url())) == [3]
+    assert rows_of(hs.subscribe(broker.url(), from_start=True)) == list(batch)
+    broker.request("hrrstream.run.state.contract.0", report, {"Hrrs-Version": "2"})
+    with pytest.raises(hs.Error, match=r"of version 2, and this hrrstream reads version 1"):
+        hs.subscribe(broker.url())
