@@ -25,7 +25,8 @@ from hrrstream.sinks._live_peer import Peer
 _FRESHEN_SECONDS = 0.05
 _STATUS_SECONDS = 30.0
 _SYNC_SECONDS = 15.0
-_STALL_SECONDS = 0.25
+_LOOK_SECONDS = 0.05
+_MOST_STALLS = 5  # Looks are counted, so that a pause of our own is not blamed on a viewer.
 _FAREWELL_SECONDS = 5.0
 
 
@@ -40,7 +41,6 @@ class Audience:
         self._peers: set[Peer] = set()
         self._unattended = trio.Event()
         self._ending = False
-        self._disk_reads = 0
         self._pace = Pace(context.set_latency)
         assert context.start_task is not None
         context.start_task(self._pace.run)
@@ -67,18 +67,15 @@ class Audience:
         self._ending = True
         for channel in self._channels.values():
             channel.end()
-        deadline = trio.current_time() + _FAREWELL_SECONDS
-        before = None
-        while self._peers and trio.current_time() < deadline:
-            if (now := self._activity()) == before and not self._encoding_threads.borrowed_tokens:
-                return
-            before, self._unattended = now, trio.Event()
-            with trio.move_on_after(_STALL_SECONDS):
-                await self._unattended.wait()
-
-    def _activity(self) -> tuple[int, ...]:
-        channels = sum(channel.progress for channel in self._channels.values())
-        return channels, self._disk_reads, sum(peer.bytes_sent for peer in self._peers)
+        before, stalls = None, 0
+        with trio.move_on_after(_FAREWELL_SECONDS):
+            while self._peers and stalls < _MOST_STALLS:
+                self._unattended = trio.Event()
+                with trio.move_on_after(_LOOK_SECONDS):
+                    await self._unattended.wait()
+                now = {peer: peer.bytes_sent for peer in self._peers if peer.writing}
+                stalls = stalls + 1 if now == before and len(now) == len(self._peers) else 0
+                before = now
 
     async def serve(self, listener: Listener, connection: socket.socket, crowded: bool) -> None:
         peer = None
@@ -217,7 +214,6 @@ class Audience:
         messages = self._stored_messages(filter, positions, behind)
         read: Callable[[], bytes | None] = partial(next, messages, None)
         while (data := await off_loop(read, self._reading_threads)) is not None:
-            self._disk_reads += 1
             await peer.write(data)
 
     def _stored_messages(

@@ -109,7 +109,6 @@ class Outbox:
 class Channel:
     def __init__(self, filter: Filter, threads: trio.CapacityLimiter) -> None:
         self.outboxes: set[Outbox] = set()
-        self.progress = 0
         self._filter = filter
         self._threads = threads
         self._batches: deque[Entry] = deque()
@@ -162,7 +161,6 @@ class Channel:
             parcel = await off_loop(lambda: wrap(batch, self._filter, tell_anyway), self._threads)
         if parcel is not None:
             self._offer(parcel)
-        self.progress += 1
 
     def _offer(self, parcel: Parcel) -> None:
         for outbox in self.outboxes:

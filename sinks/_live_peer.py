@@ -17,12 +17,13 @@ _MOST_GLOB_BYTES = 1 << 15  # Compiling them holds the GIL.
 
 
 def _glob_bytes(request: Follow) -> int:
-    return sum(len(glob) + 1 for glob in request.filter.names)
+    return sum(len(glob.encode()) + 1 for glob in request.filter.names)
 
 
 class Peer:
     def __init__(self, listener: Listener, connection: socket.socket) -> None:
         self.bytes_sent = 0
+        self.writing = False
         self._token = listener.token
         if self._token is None:
             self._admissible = peer_is_this_user(connection)
@@ -67,11 +68,12 @@ class Peer:
         await self.write(protocol.pack(message))
 
     async def write(self, data: bytes) -> None:
-        view = memoryview(data)
+        view, self.writing = memoryview(data), True
         for start in range(0, len(view), _CHUNK_BYTES):
             chunk = view[start : start + _CHUNK_BYTES]
             await self._stream.send_all(chunk)
             self.bytes_sent += len(chunk)
+        self.writing = False
 
     async def wait_gone(self) -> None:
         """A viewer sends nothing after its request, so anything from it is the end."""

@@ -24,12 +24,10 @@ class Rates:
     """A window of None keeps everything. Times are seconds on any one clock."""
 
     def __init__(self, now: float, window: float | None) -> None:
-        self.rows = 0
         self._window = window
         self._slices: deque[tuple[float, _ByName]] = deque([(now, {})])
 
     def add(self, batch: Batch) -> None:
-        self.rows += len(batch)
         _merge(self._slices[-1][1], batch.stats())
 
     def read(self, now: float) -> tuple[list[Rate], float]:

@@ -4,7 +4,7 @@ import re
 import signal
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -12,9 +12,6 @@ from hrrstream.analysis._caveats import missing_ranks, name_ranks
 from hrrstream.live._states import ProcessState
 from hrrstream.model._structs import Process, Record
 from hrrstream.model._text import format_duration
-
-if TYPE_CHECKING:
-    from hrrstream.store._capture import Capture
 
 _COLLECTIVE = re.compile(
     r"all_?(reduce|gather|to_?all)|reduce_?scatter|barrier|broadcast|bcast", re.IGNORECASE
@@ -43,12 +40,6 @@ class Status(msgspec.Struct):
     headlines: list[str]
     """Sentences. Users' text in them is not escaped."""
     groups: list[Group]
-
-
-def stored_status(capture: "Capture") -> Status:
-    from hrrstream.live._stored import stored_states
-
-    return assess(stored_states(capture))
 
 
 def assess(states: Iterable[ProcessState]) -> Status:

@@ -30,13 +30,12 @@ class Watch:
         self._feed = open_feed(source, filter, from_start=False)
         self._feed.wait_ready()
         self._rates = Rates(time.monotonic(), window)
-        self.absorb(0.05)
-        if self.ended:
-            self._read_whole()
-        else:
+        if self._feed.ready:
             self._ask()
             # On a thread, so that a collector that does not answer cannot freeze the screen.
             self._feed.spawn(lambda: self._keep_asking(interval))
+        else:
+            self._read_whole()
 
     def absorb(self, seconds: float) -> None:
         """Takes in batches for this long, or until the capture ends."""
@@ -72,10 +71,9 @@ class Watch:
         self._feed.close()
 
     def _read_whole(self) -> None:
-        self._notices, self._until = [], 0.0
+        self._until = 0.0
         self._rates = Rates(0.0, None)
         self._feed = open_feed(self._source, self._filter, from_start=True)
-        self.ended = False
         while not self.ended:
             self.absorb(1.0)
         if states := self.status.states:

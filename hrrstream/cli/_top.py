@@ -32,7 +32,7 @@ from hrrstream.model._text import parse_duration
 _KEY_SECONDS = 0.05
 _PLAIN_HEIGHT = 60
 _PLAIN_WIDTH = 110
-_ENDING_OR_STOPPING = (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM, signal.SIGTSTP)
+_ENDING_OR_STOPPING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGTSTP)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -122,14 +122,16 @@ def _interact(
 def _held_signals() -> Iterator[list[int]]:
     """Gives the signals that have come. They act after the block, with the terminal put back."""
     held: list[int] = []
-    numbers = [x for x in _ENDING_OR_STOPPING if signal.getsignal(x) == signal.SIG_DFL]
-    for number in numbers:
-        signal.signal(number, lambda number, _: held.append(number))
+    handlers = {
+        number: signal.signal(number, lambda came, _: held.append(came))
+        for number in _ENDING_OR_STOPPING
+        if signal.getsignal(number) != signal.SIG_IGN
+    }
     try:
         yield held
     finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
         for came in dict.fromkeys(held):
             signal.raise_signal(came)
 

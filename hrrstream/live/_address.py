@@ -75,8 +75,8 @@ def parse_address(text: str) -> Address:
     raise UsageError(f"{text!r} is not an address; write unix:PATH or tcp://HOST:PORT")
 
 
-def peer_is_this_user(descriptor_owner: socket.socket) -> bool:
-    credentials = descriptor_owner.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+def peer_is_this_user(connection: socket.socket) -> bool:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     uid: int = struct.unpack("iII", credentials)[1]
     return uid == os.geteuid()
 

@@ -97,7 +97,7 @@ class Connection:
     def _write(self, data: bytes) -> None:
         try:
             self._socket.sendall(data)
-        except BrokenPipeError:
+        except ConnectionError:
             pass  # The next read finds the reason, if the collector gave one.
         except OSError as error:
             raise self._unreachable(error) from None

@@ -113,9 +113,12 @@ class DirectorySource:
             if known:
                 unreached |= {info.id for info in fresh if info.ended_ts is not None}
             if whole and unreached:
-                self._feed_stored(feed, filter, stored, unreached)
+                # All of them where that repeats nothing, since a replay stores under others' ids.
+                everyone = from_start and not threads
+                self._feed_stored(feed, filter, stored, None if everyone else unreached)
             self._say_unreached(feed, failures, whole, bool(threads))
-            feed.mark_ready()
+            if threads:
+                feed.mark_ready()
             known |= {info.id for info in fresh}
             over = not _wait_for(threads, feed)
             infos = read_collectors(self._output) if self._output.is_dir() else []
@@ -123,6 +126,7 @@ class DirectorySource:
                 if errors:
                     raise errors[-1]
                 return
+            feed.mark_ready()
 
     def _say_unreached(
         self, feed: Feed, failures: list[tuple[CollectorInfo, Error]], whole: bool, reached: bool

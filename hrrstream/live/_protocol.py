@@ -120,7 +120,7 @@ def unpack(body: bytes | bytearray) -> Message | None:
             if msgspec.msgpack.decode(body, type=_Tag).type in _KNOWN:
                 raise
             return None
-    except (ValueError, RecursionError, Error) as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise ProtocolError(f"malformed message ({str(error)[:200]})") from None
 
 

@@ -17,6 +17,7 @@ from hrrstream.live._states import ProcessState, Snapshot, make_state
 from hrrstream.model._batch import Batch
 from hrrstream.model._errors import Error
 from hrrstream.model._filter import Filter
+from hrrstream.store._output import CollectorInfo, collector_alive, read_collectors
 
 START_SECONDS = 2.0
 """How long a viewer waits for a capture that was started at the same moment."""
@@ -101,8 +102,11 @@ class Follower:
             match self._connection.receive():
                 case protocol.Rows(next_seq, stored), frame:
                     batch = Batch.decode(frame)
+                    stream = batch.collector, batch.process.process
+                    # The files may have cut this batch in pieces, and given us the first.
+                    batch = batch.from_seq(self._positions.get(stream, 0))
                     self._feed.put(batch, wait=stored or self._lossless)
-                    self._positions[batch.collector, batch.process.process] = next_seq
+                    self._positions[stream] = next_seq
                 case protocol.Missed(count, exact, cause, positions), _:
                     self._feed.tell(Gap(count, exact, cause))
                     self._positions |= protocol.index_positions(positions)
@@ -124,38 +128,36 @@ class Follower:
                 self.join(connection)
                 return True
             except Unreachable as error:
-                if error.gone or self._has_ended():
+                # A collector closes its sockets before its slower sinks, and then records its end.
+                if self._output and (info := self._record()):
+                    if not collector_alive(self._output, info):
+                        return False
+                elif error.gone:
                     return False
         return False
 
-    def _has_ended(self) -> bool:
-        from hrrstream.store._output import read_collectors
-
+    def _record(self) -> CollectorInfo | None:
         collector = self._connection.welcome.collector
-        infos = read_collectors(self._output) if self._output else []
-        return any(info.id == collector and info.ended_ts is not None for info in infos)
+        infos = read_collectors(self._output) if self._output and self._output.is_dir() else []
+        return next((info for info in infos if info.id == collector), None)
 
     def _finish_without_collector(self, error: Unreachable) -> None:
         from hrrstream.live._stored import feed_stored
 
         assert self._positions is not None
-        if self._output is None or not self._output.is_dir():
+        # Read before the files, which are whole only if the collector had ended by then.
+        if self._output is None or (info := self._record()) is None:
             raise Error(
                 f"lost {error}; an unknown number of later events were missed, "
                 "so read them from the capture's directory"
             )
-        welcome = self._connection.welcome
-        collectors = {welcome.collector, *(collector for collector, _ in self._positions)}
+        collectors = {info.id, *(collector for collector, _ in self._positions)}
         feed_stored(self._feed, self._output, self._filter, self._positions, collectors)
-        # An orderly collector closes its sockets a moment before it records its end.
-        deadline = time.monotonic() + 1.0
-        while not self._has_ended():
-            if time.monotonic() > deadline:
-                raise Error(
-                    f"lost the collector on {welcome.host} before the capture ended, so its last "
-                    f"events were missed; `hrrstream repair {self._output}` recovers them"
-                )
-            self._feed.sleep(0.1)
+        if info.ended_ts is None:
+            raise Error(
+                f"lost the collector on {info.host} before the capture ended, so its last "
+                f"events were missed; `hrrstream repair {self._output}` recovers them"
+            )
 
 
 class SocketSource:

@@ -19,8 +19,9 @@ class Source(Protocol):
     def follow(self, feed: Feed, filter: Filter, from_start: bool) -> None:
         """Puts matching batches into `feed` until the capture ends, on a thread of its own.
 
-        Calls `feed.mark_ready` once joined, and `feed.tell` for gaps and notices. Drops nothing
-        (`wait=True`) if `from_start`. A batch without rows may report `process.lost`.
+        Calls `feed.mark_ready` once joined, unless there is nothing left to follow, and `feed.tell`
+        for gaps and notices. Drops nothing (`wait=True`) if `from_start`. A batch without rows
+        may report `process.lost`.
         """
 
     def snapshot(self) -> Snapshot:

@@ -9,7 +9,8 @@ from helpers import HRRSTREAM, cli, wait_until
 
 # Runs each line of its input, so that a test decides when things happen.
 PUPPET = """
-import json, os, sys, time, hrrstream as hs
+import gc, json, os, sys, time, hrrstream as hs
+gc.disable()  # A collection is a span, and could fall anywhere.
 for line in sys.stdin:
     exec(json.loads(line))
     print("done", flush=True)

@@ -11,6 +11,7 @@ import msgspec
 import pytest
 from helpers import cli, need_program
 
+import hrrstream as hs
 from hrrstream.live import _protocol as protocol
 from hrrstream.model._errors import Error
 from hrrstream.sinks._live import LiveSink
@@ -34,9 +35,12 @@ def with_token(text):
 
 
 def test_tcp_needs_the_token(start_job, token):
-    job = start_job("--listen", "tcp://:0", "--token-file", token)
-    [address] = job.collector["listen"]
-    assert address.startswith("tcp://127.0.0.1:")
+    job = start_job("--listen", "tcp://:0", "--listen", "tcp://[::1]:0", "--token-file", token)
+    address, over_ipv6 = job.collector["listen"]
+    assert address.startswith("tcp://127.0.0.1:") and over_ipv6.startswith("tcp://[::1]:")
+    with hs.subscribe(over_ipv6, name="tick", token_file=token) as batches:
+        job.do("hs.mark('tick')")
+        assert len(next(batches)) == 1
     assert "alive" in cli("status", address, "--token-file", token).stdout
     assert "alive" in cli("status", address, env=with_token("open sesame")).stdout
     assert "wrong token" in cli("tail", address, env=with_token("open"), status=1).stderr
@@ -47,10 +51,11 @@ def test_tcp_needs_the_token(start_job, token):
 def test_tls(start_job, token, tmp_path):
     certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    more = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+    more = ["-addext", "subjectAltName=IP:::1", "-out", certificate, "-keyout", key]
     subprocess.run([need_program("openssl"), *request.split(), *more], check=True)
     access = "--token-file", token
-    job = start_job("--listen", "tcp://:0", *access, "--tls-cert", certificate, "--tls-key", key)
+    tls = "--tls-cert", certificate, "--tls-key", key
+    job = start_job("--listen", "tcp://[::1]:0", *access, *tls)
     [address] = job.collector["listen"]
     assert "alive" in cli("status", address, *access, "--tls-ca", certificate).stdout
     assert "not trusted" in cli("status", address, *access, status=1).stderr
@@ -102,9 +107,9 @@ def all_it_says(connection):
     return said
 
 
-def frame(message):
+def frame(message, payload=b""):
     body = message if isinstance(message, bytes) else msgspec.msgpack.encode(message)
-    return struct.pack("<II", len(body), 0) + body
+    return struct.pack("<II", len(body), len(payload)) + body + payload
 
 
 def test_another_user_is_refused(job):
@@ -166,8 +171,9 @@ def test_a_client_written_from_the_documentation(job):
         (b"SSH-2.0-something\r\n", "does not speak"),
         (protocol.OUR_PREAMBLE + b"\xff" * 8, "over the limit"),
         (
-            protocol.OUR_PREAMBLE
-            + frame({"type": "added_later"})
+            b"HRRSLIVE\1\0\7\0"
+            + frame({"type": "added_later"}, payload=b"of its own")
+            + frame({"type": "challenge", "added_later": [1]})
             + frame({"type": "refused", "reason": "\x1b[2J"}),
             r"refused: \x1b[2J",
         ),

@@ -1,16 +1,20 @@
 """The live sink on its own, with batches made for each case."""
 
 import contextlib
+import os
+import time
 
 import pytest
 import trio
+from stored import rows_of, store, stream
 
 import hrrstream as hs
 from hrrstream.model._builder import BatchBuilder
 from hrrstream.model._errors import CaptureWarning
 from hrrstream.model._structs import Process
-from hrrstream.sinks import SinkContext
+from hrrstream.sinks import SinkContext, _live_audience
 from hrrstream.sinks._live import LiveSink
+from hrrstream.store._output import CollectorInfo, write_collector
 
 
 def batch(process, first_seq, rows=1, lost=0):
@@ -111,3 +115,33 @@ def test_viewers_past_the_limit_are_told_so(tmp_path, monkeypatch):
                 await hs.subscribe(sink.socket).__aenter__()
 
     trio.run(main)
+
+
+def test_a_slow_disk_at_the_end_is_not_taken_for_a_stalled_viewer(tmp_path, monkeypatch):
+    [stored], wrap = stream(5), _live_audience.wrap
+    store(tmp_path, [stored])
+    monkeypatch.setattr(_live_audience, "wrap", lambda *a, **k: time.sleep(0.6) or wrap(*a, **k))
+
+    async def main():
+        async with serving(tmp_path, []) as sink:
+            await sink.write(stored)
+            return await hs.subscribe(sink.socket, from_start=True).__aenter__()
+
+    assert rows_of(trio.run(main)) == list(stored)
+
+
+def test_a_viewer_that_read_part_of_a_batch_from_the_files_gets_the_rest(tmp_path):
+    [whole] = stream(10, collector="c")
+    store(tmp_path, [whole.slice(0, 4).replace(final=False)], collector="c")
+
+    async def main():
+        latencies = []
+        async with serving(tmp_path, latencies) as sink:
+            info = CollectorInfo(id="c", host=os.uname().nodename, pid=1, socket=sink.socket)
+            write_collector(tmp_path, info)
+            viewer = hs.subscribe(tmp_path, from_start=True)
+            await until(lambda: latencies)
+            await sink.write(whole)
+        return viewer
+
+    assert rows_of(trio.run(main)) == list(whole)

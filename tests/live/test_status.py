@@ -6,8 +6,13 @@ import sys
 import pytest
 from helpers import cli, python_program, wait_until
 
+import hrrstream as hs
+from hrrstream.analysis._status import assess
+from hrrstream.live._stored import stored_states
+
 RANK = """
-import ctypes, os, time, hrrstream as hs
+import ctypes, gc, os, time, hrrstream as hs
+gc.disable()
 with hs.span("step", step=17):
     if os.environ["RANK"] == "2":
         with hs.span("load_batch", step=17):
@@ -64,11 +69,8 @@ def test_names_the_stuck_rank_whether_it_runs_is_stopped_or_is_killed(hung):
 
 
 def test_last_state_comes_from_disk_when_job_and_collector_were_killed(hung):
-    from hrrstream import open as open_capture
-    from hrrstream.analysis._status import stored_status
-
     def stored():
-        return [len(state.open) for state in stored_status(open_capture(hung.output)).states]
+        return [len(state.open) for state in assess(stored_states(hs.open(hung.output))).states]
 
     wait_until(lambda: stored() == [2, 2, 2, 2, 0])
     hung.kill()

@@ -3,9 +3,14 @@ import re
 import shlex
 import signal
 import subprocess
+import time
 
 import pytest
 from helpers import HRRSTREAM, cli, need_program, wait_until
+from stored import store, stream
+
+from hrrstream.cli._main import build_parser
+from hrrstream.live import _directory
 
 WORK = """
 op = hs.begin("[red]stuck\\x1b", why="lock")
@@ -29,6 +34,14 @@ def test_a_finished_capture_gives_the_whole(job):
     assert abs(float(p50[:-3]) - 50) <= 1 and abs(float(p99[:-3]) - 99) <= 2
     assert r"[red]stuck\x1b  why=lock" in text
     assert "request" not in cli("top", job.output, "--name", "depth").stdout
+
+
+def test_a_capture_is_known_to_be_finished_however_slowly_it_is_read(tmp_path, monkeypatch, capsys):
+    store(tmp_path, stream(50))
+    monkeypatch.setattr(_directory, "_wait_for", lambda *_: time.sleep(0.2))
+    arguments = build_parser("top").parse_args([str(tmp_path), "--once"])
+    arguments.run(arguments)
+    assert capsys.readouterr().out == cli("top", tmp_path).stdout
 
 
 def test_once_prints_a_running_capture(job):
@@ -60,8 +73,7 @@ def tmux(tmp_path):
 
 
 def top_of(job):
-    # Without the category, a garbage collection in the job would add a name.
-    options = ["--interval=100ms", "--window=1m", "--category=user"]
+    options = ["--interval=100ms", "--window=1m"]
     return shlex.join([*HRRSTREAM, "top", str(job.output), *options])
 
 

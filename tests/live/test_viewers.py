@@ -4,15 +4,20 @@ import contextlib
 import signal
 import socket
 import threading
+import time
 import warnings
 
 import pytest
 from helpers import wait_until
+from stored import rows_of, store, stream
 
 import hrrstream as hs
+from hrrstream.live._directory import DirectorySource
 from hrrstream.live._feed import Feed, Gap
 from hrrstream.model._builder import BatchBuilder
 from hrrstream.model._structs import Process
+from hrrstream.sinks._live_audience import Audience
+from hrrstream.store._output import CollectorInfo, write_collector
 
 # Incompressible, so that a few rows overflow a viewer's queue.
 HEAVY = "for i in range(30_000): hs.mark('heavy', i=i, noise=os.urandom(1000).hex())\nhs.flush()"
@@ -40,6 +45,10 @@ def test_a_stalled_viewer_holds_nobody_up_and_is_told_what_it_missed(job, start_
     for tail in stalled, lossless, vanished:
         tail.process.send_signal(signal.SIGSTOP)
     job.do(HEAVY)
+    # With the same filter it gets each batch when they do, so their queues have overflowed.
+    with hs.subscribe(job.output, category="user") as witness:
+        job.do("hs.mark('last')")
+        next(witness)
     vanished.process.kill()
     for tail in stalled, lossless:
         tail.process.send_signal(signal.SIGCONT)
@@ -64,6 +73,39 @@ def test_a_viewer_stalled_past_the_end_does_not_hold_the_capture_open(job, start
     job.finish()
     tail.process.send_signal(signal.SIGCONT)
     assert sum(record["name"] == "heavy" for record in tail.records()) == 2000
+
+
+def test_a_viewer_that_is_cut_off_waits_for_a_collector_that_is_slow_to_end(tmp_path, monkeypatch):
+    class SlowToClose:
+        def write(self, batch):
+            pass
+
+        def close(self):
+            time.sleep(1.3)
+
+    async def dismiss_nobody(self):
+        pass
+
+    monkeypatch.setattr(Audience, "dismiss", dismiss_nobody)
+    with hs.Collector(tmp_path / "run", sinks=["archive", SlowToClose()]):
+        batches = hs.subscribe(tmp_path / "run", name="own")
+        hs.mark("own")
+    assert len(rows_of(batches)) == 1
+
+
+def test_a_replay_that_ends_as_a_viewer_joins_is_read_from_its_files(tmp_path, monkeypatch):
+    batches = stream(5, 5)
+    store(tmp_path, batches[:1])
+    replay = {"id": "replay", "host": "example", "pid": 1, "socket": "unix:gone"}
+    write_collector(tmp_path, CollectorInfo(**replay))
+
+    def end_first(self, info):
+        store(tmp_path, batches[1:], resuming=True)
+        write_collector(tmp_path, CollectorInfo(**replay, ended_ts=1))
+        raise hs.Error("Connection refused")
+
+    monkeypatch.setattr(DirectorySource, "_connect", end_first)
+    assert rows_of(hs.subscribe(tmp_path, from_start=True)) == rows_of(batches)
 
 
 def test_a_consumer_that_does_not_keep_up_loses_the_oldest_and_knows():
