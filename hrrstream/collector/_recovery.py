@@ -80,7 +80,7 @@ class _Recovery:
             ) from None
         sinks = [name for name in self._info.sinks if name in _FILE_SINKS] or ["archive"]
         try:
-            with CaptureWriter(self._output, sinks, resuming=True) as writer:
+            with CaptureWriter(self._output, sinks) as writer:
                 drain.close_rings()
                 for step in _steps(drain, buffers):
                     self._store(step, writer)

@@ -222,11 +222,15 @@ def test_processes_that_find_no_room_at_all_are_still_counted(tmp_path):
 
 def test_a_full_disk(tmp_path):
     (disk := tmp_path / "disk").mkdir()
-    program = python_program(tmp_path, BURSTS)
+    source = """
+        import os, hrrstream as hs
+        for _ in range(8000): hs.mark("noise", text=os.urandom(4096).hex())
+    """
+    program = python_program(tmp_path, source)
     ours = [*HRRSTREAM, "capture", "-o", disk / "run", "--sink=arrow", "--no-trace=gc", *program]
     script = f'"$@" && cp -r {shlex.quote(str(disk / "run"))} {shlex.quote(str(tmp_path))}'
     command = in_small_tmpfs(disk, "24M", script, ours)
-    result = subprocess.run(command, input="400000\n", text=True, capture_output=True, check=True)
+    result = subprocess.run(command, text=True, capture_output=True, check=True)
     assert result.stderr.count("warning") == 1
     events, lost = (
         int(re.search(pattern, result.stderr)[1].replace(",", ""))

@@ -38,8 +38,13 @@ THREADS_AND_POOL = """
                     hs.mark("tick", worker=worker, i=i, before=before, text="é\\"")
                     hs.counter("after", time.time_ns() - before)
 
+    def be_seen():
+        """The status of os._exit is known only for a process that the collector met alive."""
+        hs.mark("started", category="pool")
+        assert hs.flush(60)
+
     if __name__ == "__main__":
-        with multiprocessing.get_context("fork").Pool(2) as pool:
+        with multiprocessing.get_context("fork").Pool(2, be_seen) as pool:
             pool.map(work, range(4))
             pool.close(); pool.join()
         threads = [threading.Thread(target=work, args=(n,)) for n in range(4, 8)]
@@ -218,7 +223,7 @@ def test_a_silent_source_is_explained_and_strict_fails(tmp_path):
 
 
 def test_flush_returns_once_the_files_have_the_rows(tmp_path):
-    source = "import hrrstream as hs; hs.mark('early'); hs.flush(); print(flush=True); input()"
+    source = "import hrrstream as hs; hs.mark('early'); hs.flush(60); print(flush=True); input()"
     program = python_program(tmp_path, source)
     with started([*HRRSTREAM, "capture", "-o", tmp_path / "run", *program]) as running:
         running.stdout.readline()
