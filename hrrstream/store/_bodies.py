@@ -20,6 +20,7 @@ from hrrstream.store._raw_file import RawFile
 
 _CONTINUATION = b"\xff\xff\xff\xff"
 _MAX_METADATA_BYTES = 1 << 20
+_HEADER, _BODY_LENGTH, _NODES = 2, 3, 1  # Fields of Message and RecordBatch in Arrow's Message.fbs.
 _LINES_BYTES = 4 << 20
 _KINDS = {"span", "mark", "counter", "link", "retire", "loss"}
 
@@ -68,7 +69,7 @@ def identify(suffix: str, file: RawFile, host: str) -> Process | None:
         parts = split(suffix, file, 0, file.size)
         first = file.read(*next(parts))
         if suffix == ARROW:
-            array = _arrow_array(first, file.read(*next(parts)))
+            array = _arrow_array(presumed_header(first), file.read(*next(parts)))
             names = [field.name for field in array.schema.fields]
             row = dict(zip(names, next(iter(array.iter_tuples())), strict=True))
         else:
@@ -102,9 +103,15 @@ def arrow_header() -> bytes:
     return data[: 8 + int.from_bytes(data[4:8], "little")]
 
 
+def presumed_header(unchecked: bytes) -> bytes:
+    """A damaged schema can crash nanoarrow, and damage keeps its size. More columns do not."""
+    return arrow_header() if len(unchecked) <= len(arrow_header()) else unchecked
+
+
 def _arrow_array(header: bytes, data: bytes) -> Any:
     import nanoarrow
 
+    _check_message(data)
     with nanoarrow.ArrayStream.from_readable(_Joined(header, data)) as stream:
         return stream.read_next()
 
@@ -134,14 +141,40 @@ def _message_size(file: RawFile, offset: int) -> int:
         return 0
     message = file.read(offset + 8, length)
     try:
-        (table,) = struct.unpack_from("<I", message)
-        vtable = table - struct.unpack_from("<i", message, table)[0]
-        (vtable_size,) = struct.unpack_from("<H", message, vtable)
-        field = struct.unpack_from("<H", message, vtable + 10)[0] if vtable_size >= 12 else 0
-        body: int = struct.unpack_from("<Q", message, table + field)[0] if field else 0
+        field = _field(message, _follow(message, 0), _BODY_LENGTH)
+        body: int = struct.unpack_from("<Q", message, field)[0] if field else 0
     except struct.error:
         return 0
     return 8 + length + body
+
+
+def _check_message(data: bytes) -> None:
+    """nanoarrow crashes on a message without a header, and on a length that overflows."""
+    try:
+        header = _field(data, _follow(data, 8), _HEADER)
+        nodes = header and _field(data, _follow(data, header), _NODES)
+        start = nodes and _follow(data, nodes)
+        count = 2 * struct.unpack_from("<I", data, start)[0]
+        if not nodes or any(n >> 32 for n in struct.unpack_from(f"<{count}Q", data, start + 4)):
+            raise ValueError("its columns' lengths are damaged")
+    except struct.error:
+        raise ValueError("its message is damaged") from None
+
+
+def _follow(message: bytes, position: int) -> int:
+    """Where the FlatBuffers offset at `position` leads."""
+    distance: int = struct.unpack_from("<I", message, position)[0]
+    return position + distance
+
+
+def _field(message: bytes, table: int, number: int) -> int:
+    """Where a field of a FlatBuffers table lies, or 0 if it is absent."""
+    vtable = table - struct.unpack_from("<i", message, table)[0]
+    slot = 4 + 2 * number
+    if struct.unpack_from("<H", message, vtable)[0] <= slot:
+        return 0
+    distance: int = struct.unpack_from("<H", message, vtable + slot)[0]
+    return table + distance if distance else 0
 
 
 def _lines_size(file: RawFile, start: int, stop: int) -> int:

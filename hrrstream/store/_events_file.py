@@ -200,6 +200,8 @@ class IndexedFile(EventsFile):
         if not self.running:
             if self.index:
                 self._unfinished(self.index, self.index.size, warn)
+            elif self.suffix in READABLE:
+                warn(f"{self.data.path} has no index, so damage in it can go unnoticed")
             yield from self._unindexed(covered, self.data.size, warn)
 
     def load(self, extent: Extent, like: Batch, warn: Warn) -> Batch:
@@ -251,7 +253,8 @@ class IndexedFile(EventsFile):
         for offset, size in _bodies.split(self.suffix, self.data, start, stop):
             data = self.data.read(offset, size)
             if self.suffix == ARROW and offset == 0:
-                self.header = Extent(0, size, checksum=crc32(data), is_header=True)
+                checksum = crc32(_bodies.presumed_header(data))
+                self.header = Extent(0, size, checksum=checksum, is_header=True)
                 continue
             try:
                 batch = _bodies.decode(self.suffix, self._header_bytes(), data, self.like)

@@ -90,6 +90,18 @@ def test_a_damaged_index_costs_no_rows(tmp_path, kind, suffix):
         assert (records, bool(warned)) == (ROWS, True), at
 
 
+def test_damaged_arrow_metadata_without_an_index_crashes_nothing(tmp_path):
+    path, data, spans = events(tmp_path, ["arrow"])
+    path.with_suffix(".idx").unlink()
+    first = spans[0].start
+    in_header = [(at, 1 << at // 2 % 8) for at in range(8, first, 2)]
+    in_batch = [(first + at, bit) for at, bit in [(0, 1), (12, 4), (20, 8), (151, 32), (183, 32)]]
+    for at, bit in in_header + in_batch:
+        overwrite(path, data[:at] + bytes([data[at] ^ bit]) + data[at + 1 :])
+        records, warned = read(tmp_path)
+        assert warned and records in (ROWS, ROWS[3:], []), at
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_events_file_decodes_alone(tmp_path, kind):
     path, data, _ = events(tmp_path, [kind])
