@@ -39,7 +39,7 @@ THREADS_AND_POOL = """
                     hs.counter("after", time.time_ns() - before)
 
     def be_seen():
-        """The status of os._exit is known only for a process that the collector met alive."""
+        # The status of os._exit is known only for a process that the collector met alive.
         hs.mark("started", category="pool")
         assert hs.flush(60)
 
