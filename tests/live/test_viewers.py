@@ -100,7 +100,7 @@ def test_a_replay_that_ends_as_a_viewer_joins_is_read_from_its_files(tmp_path, m
     write_collector(tmp_path, CollectorInfo(**replay))
 
     def end_first(self, info):
-        store(tmp_path, batches[1:], resuming=True)
+        store(tmp_path, batches[1:])
         write_collector(tmp_path, CollectorInfo(**replay, ended_ts=1))
         raise hs.Error("Connection refused")
 

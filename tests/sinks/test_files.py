@@ -194,8 +194,9 @@ def test_rows_that_come_late_fill_their_gap(tmp_path):
 
 def test_a_write_that_fails_half_way_leaves_whole_batches(tmp_path):
     source = f"""
-        import pathlib, resource
+        import pathlib, resource, sys
         from stored import Sinks, stream
+        sys.dont_write_bytecode = True  # Python would cache a module cut short by the limit.
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
         with Sinks(pathlib.Path("{tmp_path}/run"), ["arrow", "jsonl"]) as sinks:
             sinks.write(*stream(5, 5000, 5))
