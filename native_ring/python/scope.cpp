@@ -145,22 +145,18 @@ void Place::leave(Scope* scope) const {
   Py_DECREF(scope);
 }
 
-Scope* Place::suspend(Scope* root) const {
-  Scope* innermost = hold(installed());
-  install(first_in_force(root->outer));
-  replace(root->outer, nullptr);
-  return innermost;
+Scope* Place::exchange(Scope* scope) const {
+  Scope* earlier = hold(installed());
+  install(first_in_force(scope));
+  Py_XDECREF(scope);
+  return earlier;
 }
 
-void Place::resume(Scope* root, Scope* innermost) const {
-  replace(root->outer, first_in_force(installed()));
-  if (!innermost) innermost = hold(root);
+void Place::adopt(Scope* innermost, const Scope* root) const {
   for (Scope* scope = innermost; scope; scope = scope == root ? nullptr : scope->outer) {
     scope->owner = owner();
     scope->depth = thread_.runtime->depth;
   }
-  install(innermost);
-  Py_DECREF(innermost);
 }
 
 void inherit_for_native_caller(hrrs_id* parent, hrrs_text* external) {

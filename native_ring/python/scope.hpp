@@ -21,7 +21,7 @@ struct Scope {
   PyObject_HEAD hrrs_id id;  // 0 if it only sets an external id
   uint64_t process;
   PyObject* external;  // bytes, or null
-  Scope* outer;        // owned; dropped when the scope is left in order
+  Scope* outer;        // owned, and always older; dropped when the scope is left in order
   const void* owner;   // the context or thread that entered it, only ever compared
   uint32_t depth;      // of the native stack, at that time
   bool abandoned;      // left out of order or from elsewhere, so look-ups pass over it
@@ -50,9 +50,11 @@ class Place {
   Scope* enter_external(PyObject* external) const;
   void leave(Scope* scope) const;
 
-  // Takes a generator's scope and those inside it out of force. Returns the innermost, owned.
-  Scope* suspend(Scope* root) const;
-  void resume(Scope* root, Scope* innermost) const;
+  // Puts `scope` in force and returns the one that was. Both are owned, and either may be null.
+  Scope* exchange(Scope* scope) const;
+
+  // Makes a generator's scopes the caller's, since any task or thread may resume it.
+  void adopt(Scope* innermost, const Scope* root) const;
 
  private:
   Scope* installed() const;

@@ -16,9 +16,9 @@ struct Span : OpenSpan {
   PyObject* inline_values[kInlineValues];
   const void* owner;  // the task or thread that is inside it; null if none is
   Scope* scope;
-  Scope* suspended;  // a generator's innermost scope, between its steps
+  Scope* set_aside;  // a generator's innermost scope between its steps, and its consumer's during
   Span* again;       // copies for those who entered while it was in use, newest first
-  bool wraps_generator;
+  bool wraps_generator, is_suspended;
 };
 
 extern PyTypeObject span_type;
@@ -33,7 +33,7 @@ Span* make_span(const Arguments& arguments) {
   if (!self && !(self = PyObject_GC_New(Span, &span_type))) return nullptr;
   self->id = self->process = self->span.id = 0;
   self->external = self->end_fields = self->keys = nullptr;
-  self->owner = self->scope = self->suspended = nullptr;
+  self->owner = self->scope = self->set_aside = nullptr;
   self->again = nullptr;
   self->tracked = self->wraps_generator = false;
   self->name = Py_XNewRef(arguments.name);
@@ -74,7 +74,7 @@ void dealloc(PyObject* object) {
     Py_XDECREF(self->external);
     Py_XDECREF(self->end_fields);
     Py_XDECREF(self->scope);
-    Py_XDECREF(self->suspended);
+    Py_XDECREF(self->set_aside);
     Py_XDECREF(self->again);
   }
   if (!free_spans.keep(self)) PyObject_GC_Del(self);
@@ -117,7 +117,13 @@ void begin(Span* self, const Place& place) {
     external = begin_with_event(self, shape, place, on_stack);
     if (!external) external = thread_external(place.thread());
   }
-  if (!on_stack && self->id) self->scope = place.enter_span(self->id, self->process, external);
+  if (!on_stack && self->id) {
+    self->scope = place.enter_span(self->id, self->process, external);
+    if (self->wraps_generator && self->scope) {
+      self->set_aside = self->scope->outer;
+      Py_XINCREF(self->set_aside);
+    }
+  }
   Py_XSETREF(self->external, external.release());
 }
 
@@ -164,6 +170,14 @@ Ref take_copy(Span* self, const void* owner) {
   end_span(self, thread, name ? keys : nullptr, &value, nullptr);
 }
 
+void leave_scope(Span* self, const Place& place) {
+  // The garbage collector may close a generator in the middle of a step of another task's.
+  const bool hands_back =
+      self->wraps_generator && !self->is_suspended && self->scope->owner == place.owner();
+  place.leave(std::exchange(self->scope, nullptr));
+  if (hands_back) Py_XDECREF(place.exchange(std::exchange(self->set_aside, nullptr)));
+}
+
 PyObject* exit(PyObject* object, PyObject* const* args, Py_ssize_t count) {
   Span* self = span_of(object);
   if (!self->owner && !self->again) Py_RETURN_NONE;
@@ -171,7 +185,7 @@ PyObject* exit(PyObject* object, PyObject* const* args, Py_ssize_t count) {
   const Ref copy = self->again ? take_copy(self, Place(thread).owner()) : Ref();
   if (copy) self = span_of(copy);
 
-  if (Scope* scope = std::exchange(self->scope, nullptr)) Place(thread).leave(scope);
+  if (self->scope) leave_scope(self, Place(thread));
   if (count > 0 && args[0] != Py_None) [[unlikely]] {
     end_with_error(self, thread, args[0]);
   } else {
@@ -217,19 +231,23 @@ PyObject* span(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* key
 
 PyObject* for_generator(PyObject* object, PyObject*) {
   span_of(object)->wraps_generator = true;
+  span_of(object)->is_suspended = false;
   return Py_NewRef(object);
 }
 
 PyObject* suspend(PyObject* object, PyObject*) {
   Span* self = span_of(object);
-  if (self->scope) Py_XSETREF(self->suspended, Place(this_thread()).suspend(self->scope));
+  if (!self->scope || std::exchange(self->is_suspended, true)) Py_RETURN_NONE;
+  self->set_aside = Place(this_thread()).exchange(self->set_aside);
   Py_RETURN_NONE;
 }
 
 PyObject* resume(PyObject* object, PyObject*) {
   Span* self = span_of(object);
-  if (self->scope)
-    Place(this_thread()).resume(self->scope, std::exchange(self->suspended, nullptr));
+  if (!self->scope || !std::exchange(self->is_suspended, false)) Py_RETURN_NONE;
+  const Place place(this_thread());
+  place.adopt(self->set_aside, self->scope);
+  self->set_aside = place.exchange(self->set_aside);
   Py_RETURN_NONE;
 }
 

@@ -121,6 +121,30 @@ def test_a_generator_is_a_parent_only_while_it_runs(trace):
     assert found["closed"].dur is not None and found["closed"].args is None
 
 
+def test_a_generator_may_be_finished_by_a_task_that_it_started(trace):
+    found = trace("""
+        import asyncio
+        def holder():
+            with hs.span("held"):
+                yield
+        async def finish():
+            with hs.span("finisher"):
+                next(steps, None)
+                hs.mark("inside")
+            hs.mark("after")
+        @hs.span
+        def starter():
+            yield asyncio.create_task(finish())
+            next(held)
+        async def main():
+            await next(steps)
+        steps, held = starter(), holder()
+        asyncio.run(main())
+    """)
+    assert found.ancestors("inside") == ["finisher", "starter"]
+    assert found.ancestors("held") == ["starter"] and found["after"]
+
+
 @pytest.mark.parametrize("run", ["asyncio.run(main())", "trio.run(main)"])
 def test_coroutines_and_async_generators(trace, run):
     library = run.partition(".")[0]
