@@ -279,6 +279,9 @@ PyObject* trace_calls(PyObject*, PyObject* predicate) {
     Py_CLEAR(is_wanted);
     Py_RETURN_NONE;
   }
+  if (PyInterpreterState_Get() != PyInterpreterState_Main()) {
+    return PyErr_Format(PyExc_RuntimeError, "they ran in a subinterpreter");
+  }
   if (extra_index < 0) extra_index = PyUnstable_Eval_RequestCodeExtraIndex(free_function);
   selection += 2;
   Py_XSETREF(is_wanted, Py_NewRef(predicate));

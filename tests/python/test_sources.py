@@ -10,7 +10,7 @@ import venv
 from pathlib import Path
 
 import pytest
-from helpers import c_program, cli
+from helpers import c_program, cli, need_module
 
 import hrrstream as hs
 
@@ -172,6 +172,21 @@ def test_a_collection_during_an_import_keeps_out_of_the_import_system(trace, tmp
         python=fresh_python(tmp_path),
     )
     assert found.result.stdout == "" and found.named("gc")
+
+
+def test_a_subinterpreter_leaves_the_main_one_traced(trace):
+    need_module("_testcapi")
+    found = trace(
+        """
+        import _testcapi
+        def after():
+            pass
+        assert _testcapi.run_in_subinterp("pass") == 0
+        after()
+        """,
+        *CALLS,
+    )
+    assert found["after"] and "they ran in a subinterpreter" in found.result.stderr
 
 
 def test_a_program_that_starts_python_twice_runs_on_and_is_told(tmp_path):
