@@ -1,15 +1,15 @@
 """Measuring hosts' clocks, and what readers make of the measurements."""
 
-import glob
 import json
 import os
 import random
+import subprocess
 import warnings
 
 import msgspec
 import pytest
 from cluster.brokers import named
-from helpers import cli, missing
+from helpers import cli, need_program
 from stored import rows_of, store, stream, with_open_span
 
 import hrrstream as hs
@@ -19,6 +19,31 @@ from hrrstream.store._clocks import Clock, agree_by_host, write_clock
 
 SECOND = 10**9
 EPOCH = 1_800_000_000 * SECOND
+
+# Not libfaketime, whose lock can be held by another thread as the collector forks its job.
+FAST_CLOCK = """
+    #define _GNU_SOURCE
+    #include <dlfcn.h>
+    #include <time.h>
+
+    static int (*true_clock)(clockid_t, struct timespec*);
+    static time_t start;
+
+    __attribute__((constructor)) static void begin(void) {
+        true_clock = dlsym(RTLD_NEXT, "clock_gettime");
+        start = time(0);
+    }
+
+    int clock_gettime(clockid_t clock, struct timespec* now) {
+        int failed = true_clock(clock, now);
+        if (clock == CLOCK_REALTIME) {
+            long ns = (now->tv_sec - start) * 1000000000 + now->tv_nsec;
+            ns += 5000000000 + ns / 20000;
+            *now = (struct timespec){start + ns / 1000000000, ns % 1000000000};
+        }
+        return failed;
+    }
+"""
 
 # The job keeps the true clock, which is also the broker's; only its collector's is faked.
 PING_PONG = """
@@ -44,12 +69,14 @@ PING_PONG = """
 
 
 def test_every_receive_follows_its_send_with_hosts_5_s_apart_drifting_50_ppm(lab):
-    library = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1") or missing("libfaketime")
+    library = lab.directory / "fast.so"
+    build = [need_program("cc"), "-shared", "-fPIC", "-xc", "-", "-o", library]
+    subprocess.run(build, input=FAST_CLOCK, text=True, check=True)
     url = lab.broker().url(heartbeat="200ms")
     for n in range(2):
         os.mkfifo(lab.directory / f"pipe{n}")
-    fake = f"LD_PRELOAD={library[0]}", "FAKETIME=+5 x1.00005", "FAKETIME_DONT_FAKE_MONOTONIC=1"
-    skewed = {"prefix": [*named("fast"), "env", *fake], "job_prefix": ["env", "-u", "LD_PRELOAD"]}
+    fake = "env", f"LD_PRELOAD={library}"
+    skewed = {"prefix": [*named("fast"), *fake], "job_prefix": ["env", "-u", "LD_PRELOAD"]}
     lab.finish(
         true=lab.capture("true", url, PING_PONG, prefix=named("true"), RANK="0"),
         fast=lab.capture("fast", url, PING_PONG, **skewed, RANK="1"),
@@ -160,7 +187,11 @@ def test_readers_apply_clocks_and_keep_the_raw_times(two_hosts):
     assert capture.time_range() == (EPOCH, later + 9009)
     assert capture.open_spans(2)[0].ts == later
     window = Filter(start_ts=later + 6006, end_ts=later + 7007)
-    assert [(row.process, row.seq) for row in capture.records(window)] == [(2, 6), (2, 7)]
+    inside = capture._filtered(window).records()
+    assert [(row.process, row.seq) for row in inside] == [
+        (2, 6),
+        (2, 7),
+    ]
     assert hs.open(two_hosts, raw_times=True).time_range() == (EPOCH, EPOCH + 9009)
     query = "query", two_hosts, "select min(ts) as ts from events where process = 2", "--json"
     assert json.loads(cli(*query).stdout) == {"ts": later}
