@@ -21,6 +21,7 @@ from hrrstream.sinks._live_channels import Channel, Entry, Outbox, off_loop, wra
 from hrrstream.sinks._live_listeners import Listener
 from hrrstream.sinks._live_pace import Pace
 from hrrstream.sinks._live_peer import Peer
+from hrrstream.store._layout import is_excerpt
 
 _FRESHEN_SECONDS = 0.05
 _STATUS_SECONDS = 30.0
@@ -58,7 +59,7 @@ class Audience:
         before = self._tracker.progress.get(stream)
         lost_more = batch.process.lost > (before.process.lost if before else 0)
         skipped = max(0, batch.first_seq - self._tracker.positions.get(stream, batch.first_seq))
-        entry = Entry(batch, lost_more, skipped)
+        entry = Entry(batch, lost_more, 0 if is_excerpt(batch.collector) else skipped)
         for channel in self._channels.values():
             channel.put(entry)
 

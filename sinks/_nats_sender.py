@@ -8,7 +8,6 @@ from hrrstream.live._nats_address import NatsAddress
 from hrrstream.live._nats_cursor import Cursor
 from hrrstream.live._nats_link import BrokerError, Json, Link
 from hrrstream.live._nats_messages import ROWS_HEADER, process_tokens
-from hrrstream.live._nats_order import parts_outside
 from hrrstream.live._protocol import Stream
 from hrrstream.model._batch import Batch
 from hrrstream.sinks._context import SinkContext
@@ -53,7 +52,7 @@ class Sender:
         rows, ended = self._delivered.pop(stream) if batch.final else self._delivered[stream]
         if batch.first_seq >= rows.stop and (len(batch) or batch.blobs or not ended):
             return [batch]
-        parts = list(parts_outside(rows, batch))
+        parts = list(rows.parts_outside(batch))
         if batch.blobs and not parts:
             parts.append(batch.slice(0, 0).replace(final=False))
         if batch.final and not ended and not (parts and parts[-1].final):

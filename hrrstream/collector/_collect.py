@@ -50,7 +50,7 @@ class Gathering(msgspec.Struct, kw_only=True):
 
 async def collect(job: Gathering) -> bool:
     """Ends with the run, or at SIGINT or SIGTERM. Returns whether a host fell short."""
-    writer = CaptureWriter(job.output, job.sinks, resuming=True)
+    writer = CaptureWriter(job.output, job.sinks)
     stop = asyncio.Event()
     async with Link(job.address, job.credentials) as link:
         await link.client()  # Before anything is written.

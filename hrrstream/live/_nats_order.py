@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from hrrstream.live._feed import Gap
 from hrrstream.live._protocol import Stream
 from hrrstream.model._batch import Batch
+from hrrstream.store._layout import is_excerpt
 from hrrstream.store._ranges import Ranges
 
 _MOST_HELD_BYTES = 128 << 20
@@ -30,7 +31,7 @@ class Order:
             if not self._from_start:
                 self._seen[stream].add(0, max(self._past.pop(stream, 0), batch.first_seq))
         seen = self._seen[stream]
-        if batch.first_seq > seen.stop:
+        if batch.first_seq > seen.stop and not is_excerpt(batch.collector):
             self._held.setdefault(stream, []).append(batch)
             self._held_bytes += batch.nbytes
             if self._held_bytes > _MOST_HELD_BYTES:
@@ -62,13 +63,5 @@ def _unseen(seen: Ranges, batch: Batch) -> Iterator[Batch]:
     if batch.first_seq >= seen.stop:
         yield batch
     else:
-        yield from parts_outside(seen, batch)
+        yield from seen.parts_outside(batch)
     seen.add(batch.first_seq, batch.next_seq)
-
-
-def parts_outside(ranges: Ranges, batch: Batch) -> Iterator[Batch]:
-    """The rows of `batch` whose seq is in none of the ranges."""
-    for start, stop in ranges.gaps(batch.first_seq, batch.next_seq):
-        part = batch.from_seq(start)
-        if count := len(part) - len(part.from_seq(stop)):
-            yield part.slice(0, count).replace(final=batch.final and stop == batch.next_seq)

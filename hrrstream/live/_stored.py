@@ -15,6 +15,7 @@ from hrrstream.model._filter import Filter
 from hrrstream.model._structs import Process
 from hrrstream.store._capture import Capture
 from hrrstream.store._catalog import Catalog
+from hrrstream.store._layout import is_excerpt
 from hrrstream.store._output import holds_capture
 from hrrstream.store._recording import Recording
 
@@ -72,7 +73,7 @@ class Past:
 
     def _advance(self, stream: tuple[str, int], seq: int) -> None:
         if (gap := seq - self._positions.get(stream, 0)) > 0:
-            self.absent += gap
+            self.absent += 0 if is_excerpt(stream[0]) else gap
             self._positions[stream] = seq
 
     def _batches(self, recording: Recording) -> Iterator[Batch]:

@@ -25,6 +25,7 @@ from hrrstream.sinks._driver import Driver
 from hrrstream.sinks._nats import NatsSink
 from hrrstream.sinks.testing import SinkContract
 from hrrstream.store._blobs import digest_of
+from hrrstream.store._layout import EXCERPT
 
 NOISY = """
     import os
@@ -133,6 +134,15 @@ def test_readers_over_ipv6_are_told_of_rows_that_never_came(lab):
     with pytest.warns(hs.CaptureWarning, match="missed 7 events"):
         assert rows_of(hs.subscribe(url, from_start=True)) == rows_of([first, third])
     assert "it lacks 7 more" in lab.collect(url, status=1).stderr
+
+
+def test_the_gaps_of_an_excerpt_are_no_losses(lab):
+    url = lab.broker().url(raw_times="true")
+    send(lab, url, excerpt := stream(5, 5, 5, 5, collector=f"{EXCERPT}1")[1::2])
+    viewer = hs.subscribe(url, from_start=True)
+    assert (rows_of(viewer), viewer.missed) == (rows_of(excerpt), 0)
+    lab.collect(url)
+    assert lab.rows("collected") == rows_of(excerpt)
 
 
 def open_files():

@@ -14,6 +14,7 @@ from hrrstream.model._errors import CaptureWarning
 from hrrstream.model._structs import Process
 from hrrstream.sinks import SinkContext, _live_audience
 from hrrstream.sinks._live import LiveSink
+from hrrstream.store._layout import EXCERPT
 from hrrstream.store._output import CollectorInfo, write_collector
 
 
@@ -93,6 +94,21 @@ def test_rows_dropped_before_the_filter_are_counted(tmp_path, monkeypatch):
 
     with pytest.warns(CaptureWarning, match="missed"):
         assert trio.run(main) == (list(range(50, 60)), 50)
+
+
+def test_the_gaps_of_an_excerpt_are_no_losses(tmp_path):
+    excerpt = stream(5, 5, 5, 5, collector=f"{EXCERPT}1")[1::2]
+    store(tmp_path, excerpt)
+
+    async def main():
+        async with serving(tmp_path, []) as sink:
+            viewer = await hs.subscribe(sink.socket).__aenter__()
+            for some in excerpt:
+                await sink.write(some)
+        return viewer
+
+    for viewer in trio.run(main), hs.subscribe(tmp_path, from_start=True):
+        assert (rows_of(viewer), viewer.missed) == (rows_of(excerpt), 0)
 
 
 def test_a_subscriber_hears_of_losses_that_its_filter_hides(tmp_path):
