@@ -133,10 +133,6 @@ class Monitor:
     def launcher_variables(self, pid: int) -> list[bytes]:
         return [x for x in _procfs.environment(pid) if x.startswith(self._prefixes)]
 
-    def is_running(self, watched: Watched) -> bool:
-        status = _procfs.status(watched.pid)
-        return bool(status and status.start_ticks == watched.key.start_ticks and not status.exiting)
-
     def find(self, key: Key) -> Watched | None:
         """The process that describes itself as `key`, if it can be seen from here."""
         if key in self._by_key or key in self._ended or not self._can_see:

@@ -76,6 +76,11 @@ def status(pid: int) -> Status | None:
     )
 
 
+def is_running(pid: int, start_ticks: int) -> bool:
+    found = status(pid)
+    return bool(found and found.start_ticks == start_ticks and not found.exiting)
+
+
 def _status_line(pid: int | str, name: bytes) -> list[int]:
     text = read(f"/proc/{pid}/status", 1 << 16).partition(b"\n" + name + b":")[2]
     return [int(word) for word in text.partition(b"\n")[0].split()]

@@ -110,7 +110,7 @@ class Pump:
             self._progress.set()
 
     def _hand_out(self, step: "Flush", fanout: Fanout) -> None:
-        row, forgotten = self._roster.describe(step)
+        row = self._roster.describe(step)
         batch = to_batch(step, row, self._collector)
         for source, message in step.notices:
             text = b": ".join((source, message)).decode(errors="replace")
@@ -124,23 +124,22 @@ class Pump:
         flushed = functools.partial(self._drain.flushed, step.process, step.flush_ticket)
         fanout.put(
             batch,
-            on_stored=functools.partial(self._stored, step.process, step.sequence, forgotten),
+            on_stored=functools.partial(self._stored, step.process, step.sequence),
             on_delivered=flushed if step.flush_ticket else None,
         )
 
     def _listen_for_sources(self, batch: Batch) -> None:
         self.silent = {name: x for name, x in self.silent.items() if not len(batch.filter(x))}
 
-    def _stored(self, process: int, sequence: int, forgotten: list[int]) -> None:
+    def _stored(self, process: int, sequence: int) -> None:
         self._stored_lately = True
         self._drain.acknowledge(process, sequence)
-        for gone in forgotten:
-            self._drain.forget(gone)
 
     async def _keep_time(self, fanout: Fanout) -> None:
         while True:
             self._drain.tick()
             fanout.watch()
+            self._roster.forget()
             await trio.sleep(0.2)
 
     async def _notice_deaths(self) -> None:

@@ -62,6 +62,7 @@ class Roster:
         self._followed: dict[Key, _Lineage] = {}
         """Of each process that the monitor watches, though its streams may have ended."""
         self._unsettled: collections.deque[tuple[int, _Lineage]] = collections.deque()
+        self._spent: collections.deque[tuple[int, _Lineage]] = collections.deque()
         self.processes = self.events = self.lost = self.rings = self.kills = 0
         self.killed: list[Process] = []
         """The first of the `kills`."""
@@ -92,7 +93,7 @@ class Roster:
             self._describe_from_outside(newest, watched)
         elif newest.ring_ended and not newest.ended_in_order:
             # A ring that its process outlives was ended by exec, which is no accident.
-            newest.ended_in_order = self.monitor.is_running(watched)
+            newest.ended_in_order = _procfs.is_running(watched.pid, watched.key.start_ticks)
         if self._annotates:
             process, now = newest.row.process, time.time_ns()
             for name, value in readings.items():
@@ -131,8 +132,8 @@ class Roster:
         """The process may have opened rings that the drain has yet to tell of."""
         self._unsettled.append((self._drain.sync(), lineage))
 
-    def describe(self, step: "Flush") -> tuple[Process, list[int]]:
-        """The process's row as of this step, and the ids to forget once the step is stored."""
+    def describe(self, step: "Flush") -> Process:
+        """The process's row as of this step."""
         instance = self._instances.get(step.process)
         if (instance is None or instance.opened_ts is None) and (identity := step.identity):
             instance = self._note_ring(step, identity)
@@ -151,7 +152,7 @@ class Roster:
             lineage = instance.lineage
             if lineage.watched is None or lineage.over or len(lineage.instances) > 1:
                 self._settle_later(lineage)
-        return row, []
+        return row
 
     def _note_ring(self, step: "Flush", identity: "Identity") -> _Instance:
         # Without a start time, two processes that had the same pid would pass for one.
@@ -176,9 +177,8 @@ class Roster:
             self._settle_later(instance.lineage)
         return instance
 
-    def _retire(self, instance: _Instance) -> tuple[Process, list[int]]:
-        row, lineage = instance.row, instance.lineage
-        row = replace(row, complete=instance.ended_in_order and not row.lost)
+    def _retire(self, instance: _Instance) -> Process:
+        row = replace(instance.row, complete=instance.ended_in_order and not instance.row.lost)
         if row.exit_code is None and row.signal is None and instance.exit_code is not None:
             row = replace(row, exit_code=instance.exit_code & 0xFF)
         self._drop(instance)
@@ -187,7 +187,7 @@ class Roster:
             self.kills += 1
             if self.kills <= _KILLED_KEPT:
                 self.killed.append(row)
-        return row, lineage.finished if lineage.over and not lineage.instances else []
+        return row
 
     def _drop(self, instance: _Instance) -> None:
         lineage = instance.lineage
@@ -195,7 +195,22 @@ class Roster:
         lineage.instances.remove(instance)
         lineage.finished.append(instance.row.process)
         if lineage.over and not lineage.instances:
-            self._lineages.pop(lineage.key, None)
+            self._spent.append((time.monotonic_ns() + _procfs.TICK_NS, lineage))
+
+    def forget(self) -> None:
+        """Frees the ids of ended processes, once no other can work out the same.
+
+        One that got the same pid within the same clock tick would, and its rows would then be
+        taken for repeats. Until an id is freed, such a process chooses another.
+        """
+        while self._spent and self._spent[0][0] < time.monotonic_ns():
+            lineage = self._spent.popleft()[1]
+            key = lineage.key
+            is_spent = self._lineages.get(key) is lineage and not lineage.instances
+            if is_spent and not _procfs.is_running(key.pid, key.start_ticks):
+                del self._lineages[key]
+                for process in lineage.finished:
+                    self._drain.forget(process)
 
     def settle(self, synced: int) -> None:
         """Ends the streams of dead and replaced programs. `synced` is the drain's."""

@@ -4,6 +4,7 @@ import functools
 import os
 import signal
 import subprocess
+from unittest import mock
 
 import pytest
 from collector.support import (
@@ -20,6 +21,7 @@ from collector.support import (
 from helpers import HRRSTREAM, c_program, cli, python_program, unshare, wait_until
 
 import hrrstream as hs
+from hrrstream import _native
 from hrrstream.cli._collecting import summarize
 from hrrstream.collector import _monitor, _procfs, _roster
 from hrrstream.collector._monitor import Monitor
@@ -166,6 +168,21 @@ def test_a_pid_that_comes_again(tmp_path):
     assert sorted(turns.values()) == list(range(5))
     ends = {x.process: x.exit_code for x in hs.open(tmp_path / "run").processes if x.pid == 500}
     assert {process: ends[process] for process in turns} == turns
+
+
+def test_an_id_is_not_freed_while_another_process_could_take_it():
+    """One that gets a dead process's pid within the same clock tick looks just like it."""
+    drain = mock.Mock(**{"sync.return_value": 0})
+    roster = _roster.Roster(drain, "here", annotates=False)
+    with started(["cat"]) as reused, started(["cat"]) as gone:
+        both = [roster.monitor.watch(process.pid) for process in (reused, gone)]
+        gone.communicate()
+        for watched in both:
+            roster.monitor.end(watched, 0)
+        roster.settle(0)
+        wait_until(lambda: roster.forget() or drain.forget.called)
+    roster.monitor.close()
+    drain.forget.assert_called_once_with(_native.process_id(*both[1].key))
 
 
 def test_many_short_processes_leak_nothing(tmp_path):
