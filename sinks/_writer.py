@@ -26,8 +26,6 @@ class CaptureWriter:
         self,
         output: str | os.PathLike[str],
         sinks: Iterable[str | FileSink] = ("archive",),
-        *,
-        resuming: bool = False,
     ) -> None:
         self.collector = os.urandom(6).hex()
         self._sinks = [_file_sink(sink) for sink in dict.fromkeys(sinks)]

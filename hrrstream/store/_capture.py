@@ -26,18 +26,16 @@ from hrrstream.store._recording import Recording
 class Capture:
     """One or more captures, read as one. A running one is seen as it was when opened."""
 
-    def __init__(
-        self, *paths: str | os.PathLike[str], filter: Filter | None = None, raw_times: bool = False
-    ) -> None:
+    def __init__(self, *paths: str | os.PathLike[str], raw_times: bool = False) -> None:
         self._catalog = Catalog(paths, aligned=not raw_times)
-        self._filter = filter
+        self._filter: Filter | None = None
 
     def __repr__(self) -> str:
         return f"Capture({', '.join(repr(str(path)) for path in self._catalog.paths)})"
 
     @functools.cached_property
     def processes(self) -> list[Process]:
-        """The processes table. `events` counts what is stored, whatever the filter."""
+        """The processes table, where `events` counts the rows that are stored."""
         groups = self._catalog.by_process.values()
         return [_joined(group) for group in groups if _selects(self._filter, group[0])]
 
@@ -52,23 +50,17 @@ class Capture:
         groups = self._catalog.by_process.items()
         return {process: clock for process, group in groups if (clock := group[-1].clock)}
 
-    def batches(self, filter: Filter | None = None, *, blobs: bool = False) -> Iterator[Batch]:
-        """Process by process, in `seq` order. With `blobs`, each process's come with its first."""
-        filters = [each for each in (self._filter, filter) if each]
-        start_ts = max((f.start_ts for f in filters if f.start_ts is not None), default=None)
-        end_ts = min((f.end_ts for f in filters if f.end_ts is not None), default=None)
-        for recording in self._recordings(filter):
-            pending = blobs
-            for batch in recording.batches(start_ts=start_ts, end_ts=end_ts):
-                for each in filters:
-                    batch = batch.filter(each)
-                if filters and not len(batch):
-                    continue
-                yield from recording.with_blobs(batch) if pending else (batch,)
-                pending = False
+    def batches(self) -> Iterator[Batch]:
+        """Process by process, in `seq` order. A batch may have no rows, and has no blobs."""
+        wanted = self._filter or Filter()
+        for recording in self._recordings():
+            for batch in recording.batches(start_ts=wanted.start_ts, end_ts=wanted.end_ts):
+                if not wanted or len(batch := batch.filter(wanted)):
+                    yield batch
 
-    def records(self, filter: Filter | None = None) -> Iterator[Record]:
-        for batch in self.batches(filter):
+    def records(self) -> Iterator[Record]:
+        """The rows of `batches`, one by one."""
+        for batch in self.batches():
             yield from batch
 
     def open_spans(self, process: Process | int) -> list[Record]:
@@ -79,7 +71,7 @@ class Capture:
         return self._catalog.by_process[key][-1].last_state().open_spans
 
     def time_range(self) -> tuple[int, int] | None:
-        """From the first start to the last end, inside the filter's window. None without rows."""
+        """The first start and the last end, or None if there are no rows."""
         ranges = [span for each in self._recordings() if (span := each.survey.time_range)]
         if not ranges:
             return None
@@ -110,11 +102,8 @@ class Capture:
         vars(view).pop("processes", None)
         return view
 
-    def _recordings(self, filter: Filter | None = None) -> list[Recording]:
-        everything = self._catalog.recordings
-        return [
-            each for each in everything if _selects(self._filter, each) and _selects(filter, each)
-        ]
+    def _recordings(self) -> list[Recording]:
+        return [each for each in self._catalog.recordings if _selects(self._filter, each)]
 
     @functools.cached_property
     def _blob_directories(self) -> dict[str, list[Path]]:
