@@ -45,7 +45,7 @@ def run(scale: float) -> list[Result]:
         return rate
 
     # One cluster serves both, since two clusters differ by more than the plugin costs.
-    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
     with (
         scratch() as directory,
         Client(

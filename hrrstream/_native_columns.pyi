@@ -9,7 +9,7 @@ HISTOGRAM_BITS: int
 # The earliest start, the latest end, and whether some span has no end.
 _Extent: TypeAlias = tuple[int, int, bool]
 # Category and name, then the fields of `Stats`.
-_StatsRow: TypeAlias = tuple[str, str, int, int, int, int | None, int | None, float, dict[int, int]]
+_StatsRow: TypeAlias = tuple[str, str, int, int, int, int | None, int | None, dict[int, int]]
 
 class DamagedContent(ValueError): ...
 
@@ -30,7 +30,6 @@ class Table:
     def stats(self) -> list[_StatsRow]: ...
     def slice(self, start: int, stop: int, /) -> Table: ...
     def from_seq(self, seq: int, /) -> Table: ...
-    def renumbered(self, first_seq: int, /) -> Table: ...
     def select(
         self,
         names: list[str] | None,

@@ -90,7 +90,7 @@ class Drain:
     def annotate(
         self,
         process: int,
-        kind: Literal["begin", "end", "counter", "mark"],
+        kind: Literal["begin", "end", "counter"],
         name: str,
         ts: int,
         *,

@@ -53,14 +53,6 @@ class FrameHeader(msgspec.Struct, frozen=True):
     unended: bool
     """Some row is a span that never ended, and so reaches past `end_ts`."""
 
-    def overlaps(self, start_ts: int | None, end_ts: int | None) -> bool:
-        """Whether a Filter with this window could keep any of the rows."""
-        if self.start_ts is None or self.end_ts is None:
-            return False
-        return (end_ts is None or self.start_ts <= end_ts) and (
-            start_ts is None or self.end_ts >= start_ts or self.unended
-        )
-
 
 class Description(msgspec.Struct, array_like=True):
     """Whose rows a frame holds."""

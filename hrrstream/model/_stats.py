@@ -16,20 +16,8 @@ class Stats(msgspec.Struct):
     total: int = 0
     min: int | None = None
     max: int | None = None
-    squared_deviations: float = 0.0
     histogram: dict[int, int] = {}
     """Counts by the least duration of each bucket."""
-
-    @property
-    def mean(self) -> float | None:
-        return self.total / self.timed if self.timed else None
-
-    @property
-    def stddev(self) -> float | None:
-        """The sample standard deviation, or 0 for a single duration."""
-        if not self.timed:
-            return None
-        return math.sqrt(self.squared_deviations / max(self.timed - 1, 1))
 
     def quantile(self, fraction: float) -> int | None:
         """The duration that this fraction of them do not exceed, to within 2%."""
@@ -51,11 +39,6 @@ class Stats(msgspec.Struct):
         self.count += other.count
         if other.min is None or other.max is None:
             return
-        if self.timed:
-            gap = other.total / other.timed - self.total / self.timed
-            weight = self.timed * other.timed / (self.timed + other.timed)
-            self.squared_deviations += gap * gap * weight
-        self.squared_deviations += other.squared_deviations
         self.timed += other.timed
         self.total += other.total
         self.min = other.min if self.min is None else min(self.min, other.min)

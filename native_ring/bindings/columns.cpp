@@ -43,13 +43,6 @@ Table unnumbered(const Table& table) {
   return copy;
 }
 
-Table renumbered(const Table& table, int64_t first_seq) {
-  Table copy = table;
-  copy.seq.clear();
-  copy.first_seq = first_seq;
-  return copy;
-}
-
 Shared concat_tables(const std::vector<Shared>& tables) {
   std::vector<const Table*> pointers;
   size_t rows = 0;
@@ -73,8 +66,7 @@ nb::list stats_rows(const Table& table) {
         nb::int_(uint64_t(each.total >> 64)) << nb::int_(64) | nb::int_(uint64_t(each.total));
     const auto if_timed = [&](int64_t dur) { return each.timed ? Time(dur) : std::nullopt; };
     rows.append(nb::make_tuple(each.category, each.name, each.count, each.timed, total,
-                               if_timed(each.min), if_timed(each.max), each.squared_deviations,
-                               histogram));
+                               if_timed(each.min), if_timed(each.max), histogram));
   }
   return rows;
 }
@@ -139,7 +131,7 @@ void bind_columns(nb::module_& module) {
            "externals"_a.none(), "slower_than"_a.none(), "start_ts"_a.none(), "end_ts"_a.none())
       .def("latest_counters", derived(latest_counters))
       .def("shift_time", derived(shift_time))
-      .def("renumbered", derived(renumbered))
+
       .def("unnumbered", derived(unnumbered));
 
   nb::class_<Lines>(module, "JsonLines")

@@ -50,7 +50,6 @@ Type annotation_type(const std::string& kind) {
   if (kind == "begin") return Type::begin;
   if (kind == "end") return Type::end;
   if (kind == "counter") return Type::counter;
-  if (kind == "mark") return Type::mark;
   throw std::invalid_argument("no such kind of annotation: " + kind);
 }
 

@@ -31,8 +31,6 @@ void summarize(NameStats& stats, std::span<const int64_t> durations, Counts& cou
     if (!count_of(counts, dur)++) stats.histogram.emplace_back(dur >> dropped << dropped, 0);
   }
   for (auto& [least, count] : stats.histogram) count = std::exchange(count_of(counts, least), 0);
-  const double mean = double(stats.total) / double(stats.timed);
-  for (const double dur : durations) stats.squared_deviations += (dur - mean) * (dur - mean);
 }
 
 }  // namespace

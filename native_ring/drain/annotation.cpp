@@ -28,8 +28,8 @@ std::vector<uint64_t> make_annotation(
     record.resize(record.size() + text_words(text.size()));
     put_text(record.data() + record.size() - text_words(text.size()), text);
   };
-  if (type != Type::mark)
-    record.push_back(type == Type::counter ? std::bit_cast<uint64_t>(value) : kProcessSpanId);
+
+  record.push_back(type == Type::counter ? std::bit_cast<uint64_t>(value) : kProcessSpanId);
   add_text(descriptor);
   uint32_t flags = kInline | kEpoch;
   size_t value_bytes = 0;

@@ -2,7 +2,6 @@
 
 import math
 import random
-import statistics
 
 import msgspec
 import pytest
@@ -179,8 +178,6 @@ def test_merged_statistics_match_those_of_all_the_durations(build):
         == (total.min, total.max)
         == (min(durations), max(durations))
     )
-    assert total.mean == pytest.approx(statistics.mean(durations))
-    assert total.stddev == pytest.approx(statistics.stdev(durations))
     for percent in range(1, 100):
         exact = sorted(durations)[math.ceil(percent / 100 * 5000) - 1]
         assert total.quantile(percent / 100) == pytest.approx(exact, rel=1 / 64)
@@ -192,4 +189,4 @@ def test_statistics_survive_extremes(build):
     assert stats["user", "event"].total == 5 * longest
     assert stats["user", "event"].quantile(0.5) == longest
     assert stats["user", "mark"] == Stats(count=1)
-    assert stats["user", "mark"].quantile(0.5) is stats["user", "mark"].mean is None
+    assert stats["user", "mark"].quantile(0.5) is None

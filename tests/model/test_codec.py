@@ -115,15 +115,11 @@ def test_the_header_describes_the_frame(build, varied):
 
     empty = read_header(build([], first_seq=9).encode())
     assert (empty.first_seq, empty.next_seq, empty.start_ts, empty.end_ts) == (9, 9, None, None)
-    assert not empty.overlaps(None, None)
 
 
-def test_a_window_needs_the_frames_that_it_touches_and_those_of_unended_spans(build):
-    ended = read_header(build([{"kind": "span", "ts": 10, "dur": 5}]).encode())
-    windows = [(None, 9), (None, 10), (12, 13), (15, None), (16, None)]
-    assert [ended.overlaps(*window) for window in windows] == [False, True, True, True, False]
-    unended = read_header(build([{"kind": "span", "ts": 10}]).encode())
-    assert [unended.overlaps(*window) for window in windows] == [False, True, True, True, True]
+def test_the_header_tells_of_unended_spans(build):
+    assert not read_header(build([{"kind": "span", "dur": 5}, {}]).encode()).unended
+    assert read_header(build([{"kind": "span"}]).encode()).unended
 
 
 def test_marks_with_two_integers_take_under_three_and_a_half_bytes(build, either_path):
