@@ -131,7 +131,6 @@ void bind_columns(nb::module_& module) {
            "externals"_a.none(), "slower_than"_a.none(), "start_ts"_a.none(), "end_ts"_a.none())
       .def("latest_counters", derived(latest_counters))
       .def("shift_time", derived(shift_time))
-
       .def("unnumbered", derived(unnumbered));
 
   nb::class_<Lines>(module, "JsonLines")

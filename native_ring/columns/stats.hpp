@@ -25,6 +25,8 @@ struct NameStats {
   uint64_t count = 0, timed = 0;  // rows, and those of them with a duration
   unsigned __int128 total = 0;
   int64_t min = INT64_MAX, max = 0;
+  // Counts by bucket. A bucket is named by its least duration, and holds those that share their
+  // kHistogramBits highest bits.
   std::vector<std::pair<int64_t, uint64_t>> histogram = {};
 };
 

@@ -28,7 +28,6 @@ std::vector<uint64_t> make_annotation(
     record.resize(record.size() + text_words(text.size()));
     put_text(record.data() + record.size() - text_words(text.size()), text);
   };
-
   record.push_back(type == Type::counter ? std::bit_cast<uint64_t>(value) : kProcessSpanId);
   add_text(descriptor);
   uint32_t flags = kInline | kEpoch;
