@@ -55,7 +55,8 @@ class Progress:
     @property
     def rss_bytes(self) -> int | None:
         reading = self.counters.get(("process", "rss_bytes"))
-        return int(reading.value) if reading and reading.value else None
+        value = (reading and reading.value) or 0
+        return int(value) if 0 < value < 2**63 else None  # A job can write this counter too.
 
     def update(self, batch: Batch) -> None:
         self.final = batch.final

@@ -13,7 +13,7 @@ from hrrstream.live._source import open_feed, open_source
 from hrrstream.model._batch import Batch
 from hrrstream.model._errors import CaptureWarning, UsageError
 from hrrstream.model._filter import Filter
-from hrrstream.model._text import parse_duration
+from hrrstream.model._text import parse_duration, valid_text
 
 _Value = TypeVar("_Value")
 
@@ -136,7 +136,7 @@ def _several(option: str, given: object, kind: type[_Value]) -> tuple[_Value, ..
         values = tuple(given)
     if not all(isinstance(value, kind) for value in values):
         raise UsageError(f"{option} takes one {kind.__name__} or several, not {given!r}")
-    return values
+    return tuple(map(valid_text, values)) if kind is str else values  # type: ignore[arg-type]
 
 
 def _running_library() -> str | None:

@@ -91,6 +91,13 @@ def test_a_stopped_collector_is_named_and_its_files_are_used(job):
     assert "last seen in waiting" in result.stdout
 
 
+def test_a_memory_reading_that_is_no_number_is_left_out(start_job):
+    job = start_job("--no-trace", "process")
+    job.do("hs.counter('rss_bytes', float('nan'), category='process')")
+    job.finish()
+    assert job.status()[0]["rss_bytes"] is None
+
+
 def test_a_finished_capture_says_how_and_where_it_ended(tmp_path):
     program = "import os, hrrstream as hs\nwith hs.span('a\\x1b[H'): os.kill(os.getpid(), 9)"
     cli("capture", "-o", tmp_path / "run", "--", sys.executable, "-c", program, status=137)

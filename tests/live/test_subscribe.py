@@ -14,10 +14,10 @@ def names(batches):
 
 
 def test_plain_loop_sees_all_after_the_call(job):
-    batches = hs.subscribe(job.output, name=["a", "b*"])
-    job.do("hs.mark('a'); hs.mark('c'); hs.mark('bb')")
+    batches = hs.subscribe(job.output, name=["a", "b*", "\udcff"])
+    job.do("hs.mark('a'); hs.mark('c'); hs.mark('bb'); hs.mark('\\udcff')")
     job.finish()
-    assert (names(batches), batches.missed) == (["a", "bb"], 0)
+    assert (names(batches), batches.missed) == (["a", "bb", r"\udcff"], 0)
 
 
 async def _watch(job, give_up_soon):
