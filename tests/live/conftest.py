@@ -9,8 +9,7 @@ from helpers import HRRSTREAM, cli, wait_until
 
 # Runs each line of its input, so that a test decides when things happen.
 PUPPET = """
-import gc, json, os, sys, time, hrrstream as hs
-gc.disable()  # A collection is a span, and could fall anywhere.
+import json, os, sys, time, hrrstream as hs
 for line in sys.stdin:
     exec(json.loads(line))
     print("done", flush=True)
@@ -22,6 +21,7 @@ class Job:
 
     def __init__(self, output, *options, env=None):
         self.output = output
+        options = ("--no-trace=gc", *options)  # A collection is a span, and could fall anywhere.
         words = ["capture", "-o", output, *options, "--", sys.executable, "-c", PUPPET]
         self.capture = subprocess.Popen(
             [*HRRSTREAM, *map(str, words)],
