@@ -60,7 +60,7 @@ def cpu_seconds(pid: int) -> float:
 
 
 def check_and_remove(output: Path, events: int) -> None:
-    stats = (item for batch in hs.open(output).batches() for item in batch.stats().items())
+    stats = (item for batch in hs.open(output).batches() for item in batch._stats().items())
     check_arrived(sum(x.count for key, x in stats if key[0] == "user"), events)
     shutil.rmtree(output)
 
@@ -114,10 +114,10 @@ async def hang(url: str, output: Path, ranks_a_host: int) -> None:
             for depth, span in enumerate(stack):
                 place = {"tid": rank, "id": depth + 1, "parent": depth}
                 builder.add("span", "user", span, now + depth, **place, args={"step": 17})
-            spans = builder.finish(process, name, 0, first_seq=0).table
+            spans = builder.finish(process, name, 0, first_seq=0)._table
             builder.add("counter", "process", "rss_bytes", now, value=2**30)
             batch = builder.finish(process, name, 0, first_seq=0)
-            await sink.write(batch.replace(open_table=spans))
+            await sink.write(batch._replace(open_table=spans))
         await sink.close()
 
     for first in range(0, RANKS, ranks_a_host):

@@ -51,7 +51,7 @@ def peak_mebibytes(program: Path, output: Path, events: int) -> float:
     script = f"{busy} wait; sleep 1; grep VmHWM /proc/$PPID/status"
     line = output_of([*HRRSTREAM, "capture", "-o", output, "--", "sh", "-c", script, program])
     batches = hs.open(output).batches()
-    stats = (item for batch in batches for item in batch.stats().items())
+    stats = (item for batch in batches for item in batch._stats().items())
     check_arrived(sum(x.count for key, x in stats if key[0] == "user"), each * BUSY_PROCESSES)
     shutil.rmtree(output)
     return int(line.split()[1]) / 1024

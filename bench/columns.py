@@ -46,13 +46,13 @@ def run(scale: float) -> list[Result]:
 
     def encode_portably() -> None:
         _native.allow_vector_instructions(False)
-        batch.replace().encode()
+        batch._replace().encode()
         _native.allow_vector_instructions(True)
 
     cost = medians(
         {
             "rows": per_row(lambda: compressor.compress(plain)),
-            "encode": per_row(lambda: batch.replace().encode()),
+            "encode": per_row(lambda: batch._replace().encode()),
             "portable": per_row(encode_portably),
             "decode": per_row(lambda: Batch.decode(frame)),
             "arrow": per_row(batch.__arrow_c_array__),

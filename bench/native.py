@@ -27,7 +27,7 @@ Figures = dict[str, float]
 
 def count_user_rows(output: Path) -> int:
     capture = hs.open(output)
-    stats = (item for batch in capture.batches() for item in batch.stats().items())
+    stats = (item for batch in capture.batches() for item in batch._stats().items())
     return sum(each.count for (category, _), each in stats if category == "user")
 
 

@@ -70,7 +70,7 @@ def _captured(directory: Path, case: str, count: int, **expected: int) -> dict[s
     times = _loops(directory, case, count, *HRRSTREAM, "capture", "-o", output, "--")
     arrived: Counter[str] = Counter()
     for batch in hs.open(output).batches():
-        arrived.update({name: stats.count for (_, name), stats in batch.stats().items()})
+        arrived.update({name: stats.count for (_, name), stats in batch._stats().items()})
     for name, sent in expected.items():
         check_arrived(arrived[name], sent)
     return times

@@ -32,7 +32,7 @@ def _through_sink(output: Path, sink: str, batches: list[Batch]) -> float:
     with CaptureWriter(output, [sink]) as writer:
         start = time.thread_time()
         for batch in batches:
-            writer.write(batch.replace())  # A copy has no frame cached.
+            writer.write(batch._replace())  # A copy has no frame cached.
         seconds = time.thread_time() - start
     check_arrived(sum(row.events for row in hs.open(output).processes), sum(map(len, batches)))
     return seconds
@@ -52,7 +52,7 @@ def run(scale: float) -> list[Result]:
     large = _batches(max(int(16 * scale), 1), 131_072)
     tiny = _batches(max(int(5000 * scale), 10), 2)
     short = [
-        tiny[0].replace(process=msgspec.structs.replace(_PROCESS, process=n, pid=n), final=True)
+        tiny[0]._replace(process=msgspec.structs.replace(_PROCESS, process=n, pid=n), final=True)
         for n in range(1, max(int(2000 * scale), 10))
     ]
     workloads = [

@@ -174,7 +174,7 @@ class Channel:
 def wrap(
     batch: Batch, filter: Filter, tell_anyway: bool = False, stored: bool = False
 ) -> Parcel | None:
-    chosen = batch.filter(filter)
+    chosen = batch._filter(filter)
     if not (len(chosen) or tell_anyway):
         return None
     data = protocol.pack(protocol.Rows(batch.next_seq, stored), chosen.encode())

@@ -69,7 +69,7 @@ class Merger:
             keep_gaps = not is_excerpt(self.id_for(recording.collector))
             batches = coalesced(self._selected(recording, advance), keep_gaps=keep_gaps)
             for sequence, batch in enumerate(batches):
-                writer.write(batch.replace(sequence=sequence))
+                writer.write(batch._replace(sequence=sequence))
                 rows += len(batch)
         return rows
 
@@ -83,7 +83,7 @@ class Merger:
             row = batch.process
             if missing:
                 row = replace(row, lost=row.lost + missing, complete=False)
-            yield batch.filter(wanted).replace(process=row, collector=collector)
+            yield batch._filter(wanted)._replace(process=row, collector=collector)
 
     def id_for(self, collector: str) -> str:
         if self._wanted and collector not in self._new_ids:
@@ -123,16 +123,16 @@ def _batches(recording: Recording) -> Iterator[Batch]:
     """Rowless batches mark both ends, so that rows missing there still show as missing."""
     survey = recording.survey
     last = recording.last_state()
-    start = Batch.empty(last.process, last.collector, 0, first_seq=survey.first_seq)
+    start = Batch._empty(last.process, last.collector, 0, first_seq=survey.first_seq)
     yield from recording.with_blobs(start)
     final = False
     for batch in recording.batches():
         final |= batch.final
         yield batch
     if not final:
-        end = Batch.empty(last.process, last.collector, 0, first_seq=survey.next_seq)
+        end = Batch._empty(last.process, last.collector, 0, first_seq=survey.next_seq)
         row = recording.directories[0].manifest
-        yield last.replace(table=end.table, process=row.row() if row.final else last.process)
+        yield last._replace(table=end._table, process=row.row() if row.final else last.process)
 
 
 class _ImportRecord(msgspec.Struct, kw_only=True):

@@ -54,9 +54,9 @@ class Sender:
             return [batch]
         parts = list(rows.parts_outside(batch))
         if batch.blobs and not parts:
-            parts.append(batch.slice(0, 0).replace(final=False))
+            parts.append(batch.slice(0, 0)._replace(final=False))
         if batch.final and not ended and not (parts and parts[-1].final):
-            parts.append(batch.slice(len(batch)).replace(blobs=None))
+            parts.append(batch.slice(len(batch))._replace(blobs=None))
         return parts
 
     async def _ask_what_arrived(self, batch: Batch) -> tuple[Ranges, bool]:

@@ -91,10 +91,10 @@ def _last_batch(recording: Recording, for_good: bool) -> Batch:
     survey, manifest = recording.survey, recording.directories[0].manifest
     if manifest.final:  # The end was stored and then cut off, so these spans were not left open.
         identity = manifest.row(), state.collector, state.sequence + 1
-        return Batch.empty(*identity, first_seq=survey.next_seq, final=True)
+        return Batch._empty(*identity, first_seq=survey.next_seq, final=True)
     # Without the checkpoint that matches the last rows, a span could be stored twice.
     ended = {r.id for batch in recording.batches(from_seq=state.next_seq) for r in batch}
     spans = [span for span in state.open_spans if span.id not in ended]
     rows = batch_of_records(spans, state, survey.next_seq)
     process = msgspec.structs.replace(state.process, complete=False, events=survey.rows + len(rows))
-    return rows.replace(process=process, sequence=state.sequence + 1, final=True)
+    return rows._replace(process=process, sequence=state.sequence + 1, final=True)

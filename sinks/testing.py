@@ -114,7 +114,7 @@ class SinkContract:
 
     def test_tells_processes_with_one_pid_apart(self) -> None:
         batches = _stream(5, 5) + _stream(5, 5, process=3)
-        same_pid = [b.replace(process=msgspec.structs.replace(b.process, pid=7)) for b in batches]
+        same_pid = [b._replace(process=msgspec.structs.replace(b.process, pid=7)) for b in batches]
         self._check_delivery(same_pid)
 
     def test_delivers_a_large_batch(self) -> None:
@@ -134,9 +134,9 @@ class SinkContract:
         first, last = _stream(5, 5)
         builder = BatchBuilder()
         builder.add("span", "user", "still open", _EPOCH_TS, tid=7, id=99)
-        spans = builder.finish(first.process, _COLLECTOR, 0, first_seq=0).table
+        spans = builder.finish(first.process, _COLLECTOR, 0, first_seq=0)._table
         blobs = {digest_of(b"payload"): b"payload"}
-        self._check_delivery([first.replace(open_table=spans, blobs=blobs), last])
+        self._check_delivery([first._replace(open_table=spans, blobs=blobs), last])
 
     def test_can_be_flushed_at_any_time(self) -> None:
         self._check_delivery(_stream(5, 0, 5), flush=True)

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import textwrap
@@ -31,6 +32,15 @@ def need_module(name):
         return __import__(name, fromlist=["_"])
     except ModuleNotFoundError:
         return missing(f"the Python package {name}")
+
+
+def other_loopback():
+    """IPv6's address, or in a container without it, IPv4's."""
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return "127.0.0.1"
+    return "::1"
 
 
 def wait_until(condition, timeout=60):

@@ -26,14 +26,14 @@ def stream(*sizes, process=1, ended=True, collector="contract", **row):
             rows, process=process, sequence=i, first_seq=sum(sizes[:i]), final=final
         )
         changed = msgspec.structs.replace(batch.process, **row)
-        batches.append(batch.replace(process=changed, collector=collector))
+        batches.append(batch._replace(process=changed, collector=collector))
     return batches
 
 
 def with_open_span(batch, name):
     builder = BatchBuilder()
     builder.add("span", "user", name, 1_800_000_000 * 10**9, tid=7, id=10**9, args={"step": 17})
-    return batch.replace(open_table=builder.finish(batch.process, "", 0, first_seq=0).table)
+    return batch._replace(open_table=builder.finish(batch.process, "", 0, first_seq=0)._table)
 
 
 def rows_of(batches):

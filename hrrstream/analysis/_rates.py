@@ -28,7 +28,7 @@ class Rates:
         self._slices: deque[tuple[float, _ByName]] = deque([(now, {})])
 
     def add(self, batch: Batch) -> None:
-        _merge(self._slices[-1][1], batch.stats())
+        _merge(self._slices[-1][1], batch._stats())
 
     def read(self, now: float) -> tuple[list[Rate], float]:
         """The rates, and the seconds that they cover. Each call moves the window."""

@@ -76,7 +76,7 @@ def _passing(nodes: list[Node], wanted: Filter, capture: Capture) -> list[Node]:
     for record in (node.record for node in nodes):
         builder.add(record.kind, record.category, record.name, record.ts, dur=record.dur)
     rows = builder.finish(capture.processes[0], "", 0, first_seq=0)
-    kept = (nodes[row.seq] for row in rows.replace(table=wanted.select(rows.table)))
+    kept = (nodes[row.seq] for row in rows._replace(table=wanted.select(rows._table)))
     return [node for node in kept if node.record.process in admitted]
 
 

@@ -59,7 +59,7 @@ class Selection:
                 start_ts=self.filter.start_ts, end_ts=self.filter.end_ts
             ):
                 self.advance(len(batch))
-                if len(batch := batch.filter(self.filter)):
+                if len(batch := batch._filter(self.filter)):
                     yield batch
         if with_open_spans and (open_spans := self.open_spans(process)):
             yield open_spans
@@ -78,7 +78,7 @@ class Selection:
         recording = self.capture._recordings_of(process)[-1]
         if recording.survey.final:
             return None
-        return recording.last_state().filter(self.filter).open_batch()
+        return recording.last_state()._filter(self.filter)._open_batch()
 
     def extent(self) -> tuple[int, int]:
         """From the capture's first start to its last end, open spans included."""

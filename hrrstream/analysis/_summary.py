@@ -42,10 +42,10 @@ def summarize(selection: Selection, by: Grouping = "name") -> Summary:
         totals = _native.Summary(by != "category", "process" in wanted.categories, start, end)
         for process in processes:
             for batch in around.batches(process):
-                chosen = batch if around.filter == wanted else batch.filter(wanted)
-                totals.add(batch.table, chosen.table)
+                chosen = batch if around.filter == wanted else batch._filter(wanted)
+                totals.add(batch._table, chosen._table)
             if open_spans := selection.open_spans(process):
-                totals.add(open_spans.table, open_spans.table)
+                totals.add(open_spans._table, open_spans._table)
             summary.gpus += _gpu_rows(process, totals.end_process())
         summary.spans += _span_rows(owner, totals, named=by != "category")
         summary.unfinished += totals.unfinished

@@ -33,12 +33,12 @@ def timeline_bytes(
         writer = make_writer(_native.WriterOptions(scratch.fileno(), SORT_MEMORY, *extent))
         for process in processes if exported else ():
             for batch in survey.batches(process, with_open_spans=True):
-                writer.survey(batch.table, process.process)
+                writer.survey(batch._table, process.process)
         for process in processes:
             label = _title(process, several_hosts)
             writer.begin_process(process.process, process.pid, label, process.threads)
             for batch in reading.batches(process, with_open_spans=True):
-                writer.add(batch.table)
+                writer.add(batch._table)
                 yield writer.take()
             more = True
             while more:

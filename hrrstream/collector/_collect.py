@@ -131,7 +131,7 @@ class _Keeper:
             for spans, entry in roll.processes(report) if report.undelivered else ():
                 if shard_of(spans) in self._job.share.shards:
                     identity = spans.process, spans.collector, spans.sequence
-                    self._writer.write(Batch.empty(*identity, first_seq=entry.next_seq))
+                    self._writer.write(Batch._empty(*identity, first_seq=entry.next_seq))
 
     def save(self, *, clocks: bool) -> None:
         for collector, report in self._reader.roll.reports.items():

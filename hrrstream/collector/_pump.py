@@ -117,7 +117,7 @@ class Pump:
             if text in self.notices or len(self.notices) < _MAX_NOTICES:
                 self.notices.setdefault(text, []).append(row.pid)
         if row.lost:
-            losses = batch.filter(_OUR_ROWS).table.names()
+            losses = batch._filter(_OUR_ROWS)._table.names()
             self.loss_causes.update(name for name in losses if name != "retire")
         if self.silent:
             self._listen_for_sources(batch)
@@ -129,7 +129,7 @@ class Pump:
         )
 
     def _listen_for_sources(self, batch: Batch) -> None:
-        self.silent = {name: x for name, x in self.silent.items() if not len(batch.filter(x))}
+        self.silent = {name: x for name, x in self.silent.items() if not len(batch._filter(x))}
 
     def _stored(self, process: int, sequence: int) -> None:
         self._stored_lately = True

@@ -112,7 +112,7 @@ class _Recovery:
         self._rows[step.process] = row
         batch = to_batch(step, row, self._info.id)
         if state := self._states.get(step.process):  # A recovered drain numbers its steps afresh.
-            batch = batch.replace(sequence=state.sequence + 1 + step.sequence)
+            batch = batch._replace(sequence=state.sequence + 1 + step.sequence)
         known = self._next_seq.get(step.process, 0)
         self._recovered += max(0, batch.next_seq - max(known, batch.first_seq))
         writer.write(batch)

@@ -27,7 +27,7 @@ def _batches_of(recording: Recording, slice_ns: float | None) -> Iterator[Batch]
         for batch in (stored,) if sequence else recording.with_blobs(stored):
             for piece in (batch,) if slice_ns is None else _cut(batch, slice_ns):
                 # A frame that is passed on unchanged need not be compressed again.
-                yield piece if piece.sequence == sequence else piece.replace(sequence=sequence)
+                yield piece if piece.sequence == sequence else piece._replace(sequence=sequence)
                 sequence += 1
 
 
@@ -36,8 +36,8 @@ def _cut(batch: Batch, slice_ns: float) -> Iterator[Batch]:
     middle = len(batch) // 2
     first, second = batch.slice(0, middle), batch.slice(middle, len(batch))
     if middle and (second.end_ts or 0) - (first.end_ts or 0) > slice_ns:
-        yield from _cut(first.replace(final=False), slice_ns)
-        yield from _cut(second.replace(blobs={}), slice_ns)
+        yield from _cut(first._replace(final=False), slice_ns)
+        yield from _cut(second._replace(blobs={}), slice_ns)
     else:
         yield batch
 

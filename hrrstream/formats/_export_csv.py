@@ -11,4 +11,4 @@ def csv_bytes(selection: Selection) -> Iterator[bytes]:
     yield ",".join(Record.__struct_fields__).encode() + b"\n"
     for batch in selection.all_batches():
         process = batch.process
-        yield _native.csv_rows(batch.table, process.process, process.pid, process.rank)
+        yield _native.csv_rows(batch._table, process.process, process.pid, process.rank)

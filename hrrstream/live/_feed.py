@@ -133,7 +133,7 @@ class Feed:
 
     def put_matching(self, batch: Batch, filter: Filter, *, wait: bool) -> None:
         """Filters as a collector does: a batch that is left empty is kept if it tells of losses."""
-        chosen, process = batch.filter(filter), batch.process
+        chosen, process = batch._filter(filter), batch.process
         if len(chosen) or process.lost > self._lost.get(process.process, 0):
             self._lost[process.process] = process.lost
             self.put(chosen, wait=wait)

@@ -121,10 +121,10 @@ def messages(payload: bytes, limit: int, name: str) -> Iterator[tuple[Headers, b
 
 
 def _pieces(batch: Batch, limit: int) -> Iterator[bytes]:
-    bare = batch.replace(open_table=None, blobs=None, final=False)
+    bare = batch._replace(open_table=None, blobs=None, final=False)
     for digest, data in batch.blobs.items():
-        yield pack(bare.slice(0, 0).replace(blobs={digest: data}))
-    last = batch.replace(blobs=None)
+        yield pack(bare.slice(0, 0)._replace(blobs={digest: data}))
+    last = batch._replace(blobs=None)
     size, rows = len(last.encode()), len(batch)
     if size <= limit or rows <= 1:
         yield last.encode()

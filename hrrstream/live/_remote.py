@@ -104,7 +104,7 @@ class Follower:
                     batch = Batch.decode(frame)
                     stream = batch.collector, batch.process.process
                     # The files may have cut this batch in pieces, and given us the first.
-                    batch = batch.from_seq(self._positions.get(stream, 0))
+                    batch = batch._from_seq(self._positions.get(stream, 0))
                     self._feed.put(batch, wait=stored or self._lossless)
                     self._positions[stream] = next_seq
                 case protocol.Missed(count, exact, cause, positions), _:

@@ -42,7 +42,7 @@ class Progress:
     """What is worth keeping of one process's batches."""
 
     def __init__(self, batch: Batch) -> None:
-        self.open = batch.open_batch()
+        self.open = batch._open_batch()
         self.final = False
         self.last_event_ts: int | None = None
         self.last_row_ts: int | None = None
@@ -61,16 +61,16 @@ class Progress:
     def update(self, batch: Batch) -> None:
         self.final = batch.final
         # At the end, the spans that were open have become rows.
-        self.open = batch.unfinished() if batch.final else batch.open_batch()
+        self.open = batch._unfinished() if batch.final else batch._open_batch()
         self.note_rows(batch)
 
     def note_rows(self, batch: Batch) -> None:
         """Takes batches in any order."""
         if not len(batch):
             return
-        self.last_event_ts = latest(self.last_event_ts, batch.last_event_ts)
+        self.last_event_ts = latest(self.last_event_ts, batch._last_event_ts)
         self.last_row_ts = latest(self.last_row_ts, batch.end_ts)
-        for counter in batch.latest_counters():
+        for counter in batch._latest_counters():
             key = counter.category, counter.name
             if known := self.counters.get(key):
                 if counter.ts >= known.ts:

@@ -79,7 +79,7 @@ class Past:
     def _batches(self, recording: Recording) -> Iterator[Batch]:
         stream = recording.collector, _identity(recording).process
         for batch in recording.batches(from_seq=self._positions.get(stream, 0)):
-            beyond = 0 if self._until is None else len(batch.from_seq(self._until[stream]))
+            beyond = 0 if self._until is None else len(batch._from_seq(self._until[stream]))
             if len(batch) > beyond:
                 yield batch.slice(0, len(batch) - beyond)
             if beyond:
@@ -120,12 +120,12 @@ def _last_state(recording: Recording) -> ProcessState:
     progress = Progress(recording.last_state())
     for number, batch in enumerate(recording.batches_newest_first()):
         if number == 0 and recording.survey.final:
-            progress.open = batch.unfinished()
+            progress.open = batch._unfinished()
         progress.note_rows(batch)
-        newest_span = progress.open.last_event_ts
+        newest_span = progress.open._last_event_ts
         if progress.last_event_ts or (newest_span and newest_span >= (batch.end_ts or 0)):
             break
-    progress.open = progress.open.replace(process=process)
+    progress.open = progress.open._replace(process=process)
     state: Liveness = "dead"
     if process.exit_code is None and process.signal is None:
         state, _ = inspect(process)

@@ -63,7 +63,7 @@ class Forest:
         self._weight += kept.weight
         matches = {
             record.seq
-            for record in batch.filter(self._filter)
+            for record in batch._filter(self._filter)
             if not (self._roots_only and record.parent and record.parent_process is None)
         }
         if matches:
@@ -194,4 +194,4 @@ def _as_batches(trees: list[Tree]) -> Iterator[Batch]:
         for _, pairs in groupby(enumerate(stream), lambda p: (id(p[1].batch), p[1].row - p[0])):
             run = [node for _, node in pairs]
             pieces.append(run[0].batch.slice(run[0].row, run[-1].row + 1))
-        yield Batch.concat(pieces)
+        yield Batch._concat(pieces)

@@ -31,7 +31,8 @@ class Batch:
     """Some rows of one process, in order, held as columns. It may have none.
 
     Iterate over it for Records, or give it to any Arrow library. Treat it as immutable: sinks and
-    threads share it, and its methods return new batches.
+    threads share it, and its methods return new batches. hrrstream makes them; for tests there is
+    `hrrstream.sinks.testing.example_batch`.
     """
 
     def __init__(
@@ -54,15 +55,14 @@ class Batch:
         """New payloads, by digest."""
         self.final = final
         """Whether this is the process's last batch."""
-        self.table = table
-        """The native columns, for hrrstream's own use."""
+        self._table = table
         self._open_table = _NO_ROWS if open_table is None else open_table
         self._frames: dict[int, bytes] = {}
         self._open_spans: list[Record] | None = None
         self._extent: tuple[int, int, bool] | None = None
 
     @classmethod
-    def empty(
+    def _empty(
         cls,
         process: Process,
         collector: str,
@@ -74,16 +74,16 @@ class Batch:
         return cls(_native.empty_table(first_seq), process, collector, sequence, final=final)
 
     @classmethod
-    def concat(cls, batches: Iterable[Batch]) -> Batch:
+    def _concat(cls, batches: Iterable[Batch]) -> Batch:
         """The rows and blobs of batches of one process, with the last one's state."""
         parts = list(batches)
         if len({batch.process.process for batch in parts}) != 1:
             raise UsageError("concat needs one or more batches, all of the same process")
         if len(parts) == 1:
             return parts[0]
-        table = _native.concat_tables([batch.table for batch in parts])
+        table = _native.concat_tables([batch._table for batch in parts])
         blobs = {digest: data for batch in parts for digest, data in batch.blobs.items()}
-        return parts[-1].replace(table=table, blobs=blobs)
+        return parts[-1]._replace(table=table, blobs=blobs)
 
     @classmethod
     def decode(cls, frame: Bytes) -> Batch:
@@ -100,12 +100,12 @@ class Batch:
         if level not in self._frames:
             checked_level(level)
             description = Description(self.process, self.collector, self.sequence)
-            frame = encode_frame(description, self.table, self._open_table, self.final, level)
+            frame = encode_frame(description, self._table, self._open_table, self.final, level)
             self._frames[level] = frame
         return self._frames[level]
 
     def __len__(self) -> int:
-        return len(self.table)
+        return len(self._table)
 
     def __iter__(self) -> Iterator[Record]:
         lines = self._lines()
@@ -118,7 +118,7 @@ class Batch:
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
         process = self.process
         try:
-            array = _native.export_array(self.table, process.process, process.pid, process.rank)
+            array = _native.export_array(self._table, process.process, process.pid, process.rank)
         except ValueError as error:
             raise Error(f"{error}; convert each piece of batch.split()") from None
         return _native.export_schema(), array
@@ -136,16 +136,16 @@ class Batch:
     @property
     def nbytes(self) -> int:
         """The memory that its columns and blobs take."""
-        return self.table.nbytes + self._open_table.nbytes + sum(map(len, self.blobs.values()))
+        return self._table.nbytes + self._open_table.nbytes + sum(map(len, self.blobs.values()))
 
     @property
     def first_seq(self) -> int:
-        return self.table.first_seq
+        return self._table.first_seq
 
     @property
     def next_seq(self) -> int:
         """One more than the last row's seq; `first_seq` if there are no rows."""
-        return self.table.next_seq
+        return self._table.next_seq
 
     @property
     def start_ts(self) -> int | None:
@@ -158,37 +158,37 @@ class Batch:
         return self._time_range()[1]
 
     @property
-    def last_event_ts(self) -> int | None:
+    def _last_event_ts(self) -> int | None:
         """`end_ts` without the rows of category `process`, which are sampled from outside."""
-        return self.table.latest_end("process")
+        return self._table.latest_end("process")
 
     @property
     def open_spans(self) -> list[Record]:
         """The spans that were open after these rows, oldest first. Their seq is -1."""
         if self._open_spans is None:
-            self._open_spans = list(self.open_batch())
+            self._open_spans = list(self._open_batch())
         return self._open_spans
 
-    def open_batch(self) -> Batch:
+    def _open_batch(self) -> Batch:
         """The open spans, as the rows of a batch."""
         return Batch(self._open_table.unnumbered(), self.process, self.collector, self.sequence)
 
-    def unfinished(self) -> Batch:
+    def _unfinished(self) -> Batch:
         """The rows that are spans which never ended."""
-        return self.replace(table=self.table.unended_spans())
+        return self._replace(table=self._table.unended_spans())
 
-    def latest_counters(self) -> list[Record]:
+    def _latest_counters(self) -> list[Record]:
         """The newest reading of each counter, told apart by category, name and track."""
-        return list(self.replace(table=self.table.latest_counters()))
+        return list(self._replace(table=self._table.latest_counters()))
 
-    def stats(self) -> dict[tuple[str, str], Stats]:
+    def _stats(self) -> dict[tuple[str, str], Stats]:
         """Statistics of the spans, marks and counters, by category and name."""
-        return {row[:2]: Stats(*row[2:]) for row in self.table.stats()}
+        return {row[:2]: Stats(*row[2:]) for row in self._table.stats()}
 
-    def replace(self, **changes: Any) -> Batch:
+    def _replace(self, **changes: Any) -> Batch:
         """A batch with other values for some of the constructor's arguments."""
         arguments: dict[str, Any] = {
-            "table": self.table,
+            "table": self._table,
             "process": self.process,
             "collector": self.collector,
             "sequence": self.sequence,
@@ -203,13 +203,13 @@ class Batch:
         start, stop, _ = slice(start, stop).indices(len(self))
         if stop - start == len(self):
             return self
-        return self.replace(table=self.table.slice(start, stop))
+        return self._replace(table=self._table.slice(start, stop))
 
-    def from_seq(self, seq: int) -> Batch:
+    def _from_seq(self, seq: int) -> Batch:
         """The rows whose seq is this or more."""
         if seq <= self.first_seq:
             return self
-        return self.replace(table=self.table.from_seq(min(seq, self.next_seq)))
+        return self._replace(table=self._table.from_seq(min(seq, self.next_seq)))
 
     def split(self, max_bytes: int = _PIECE_BYTES) -> Iterator[Batch]:
         """Pieces whose text, written out row by row, takes at most `max_bytes`, or is one row's.
@@ -218,27 +218,27 @@ class Batch:
         first piece has the blobs, and only the last can be final.
         """
         start = 0
-        for stop in _native.piece_ends(self.table, max_bytes):
+        for stop in _native.piece_ends(self._table, max_bytes):
             piece = self.slice(start, stop)
             if piece is not self:
                 blobs = None if start else self.blobs
-                piece = piece.replace(blobs=blobs, final=self.final and stop == len(self))
+                piece = piece._replace(blobs=blobs, final=self.final and stop == len(self))
             yield piece
             start = stop
 
-    def filter(self, wanted: Filter | None) -> Batch:
+    def _filter(self, wanted: Filter | None) -> Batch:
         """The rows and open spans that match. Rows keep their seq."""
         if not wanted:
             return self
         if not wanted.admits(self.process):
-            return self.replace(table=_native.empty_table(self.next_seq), open_table=None)
-        table = wanted.select(self.table)
+            return self._replace(table=_native.empty_table(self.next_seq), open_table=None)
+        table = wanted.select(self._table)
         open_table = wanted.select(self._open_table, still_open=True)
-        if table is self.table and open_table is self._open_table:
+        if table is self._table and open_table is self._open_table:
             return self
-        return self.replace(table=table, open_table=open_table)
+        return self._replace(table=table, open_table=open_table)
 
-    def shift_time(self, offset_ns: int, drift: float = 0.0, origin_ns: int = 0) -> Batch:
+    def _shift_time(self, offset_ns: int, drift: float = 0.0, origin_ns: int = 0) -> Batch:
         """Each time t, the process's too, moved by `offset_ns + drift * (t - origin_ns)`."""
         if not -1 < drift < 1:
             raise UsageError(f"a drift of {drift} is no clock's; give a fraction such as 2e-6")
@@ -249,8 +249,8 @@ class Batch:
             )
 
         process = self.process
-        return self.replace(
-            table=self.table.shift_time(offset_ns, drift, origin_ns),
+        return self._replace(
+            table=self._table.shift_time(offset_ns, drift, origin_ns),
             open_table=self._open_table.shift_time(offset_ns, drift, origin_ns),
             process=msgspec.structs.replace(
                 process, start_ts=moved(process.start_ts), end_ts=moved(process.end_ts)
@@ -259,11 +259,11 @@ class Batch:
 
     def _lines(self) -> _native.JsonLines:
         process = self.process
-        return _native.JsonLines(self.table, process.process, process.pid, process.rank)
+        return _native.JsonLines(self._table, process.process, process.pid, process.rank)
 
     def _time_range(self) -> tuple[int, int] | tuple[None, None]:
         if not len(self):
             return None, None
         if self._extent is None:
-            self._extent = self.table.extent()
+            self._extent = self._table.extent()
         return self._extent[:2]

@@ -42,7 +42,7 @@ def decode(suffix: str, header: bytes, data: bytes, like: Batch) -> Batch:
         msgspec.DecodeError,
     ) as error:
         raise DamagedFrame(f"it cannot be decoded: {error}") from error
-    return like.replace(table=rows.table)
+    return like._replace(table=rows._table)
 
 
 def batch_of_records(records: Iterable[Record], like: Batch, first_seq: int) -> Batch:
@@ -194,4 +194,4 @@ def _json_rows(data: bytes, like: Batch) -> Batch:
     for _, numbered in itertools.groupby(known, lambda pair: pair[1].seq - pair[0]):
         run = [record for _, record in numbered]
         runs.append(batch_of_records(run, like, run[0].seq))
-    return Batch.concat(runs) if runs else batch_of_records((), like, records[-1].seq + 1)
+    return Batch._concat(runs) if runs else batch_of_records((), like, records[-1].seq + 1)

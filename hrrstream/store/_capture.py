@@ -55,7 +55,7 @@ class Capture:
         wanted = self._filter or Filter()
         for recording in self._recordings():
             for batch in recording.batches(start_ts=wanted.start_ts, end_ts=wanted.end_ts):
-                if not wanted or len(batch := batch.filter(wanted)):
+                if not wanted or len(batch := batch._filter(wanted)):
                     yield batch
 
     def records(self) -> Iterator[Record]:

@@ -51,7 +51,7 @@ class Clock(msgspec.Struct, frozen=True, kw_only=True):
 def align(batch: Batch, clock: Clock | None) -> Batch:
     if clock is None or not (clock.offset_ns or clock.drift):
         return batch
-    return batch.shift_time(clock.offset_ns, clock.drift, clock.start_ts)
+    return batch._shift_time(clock.offset_ns, clock.drift, clock.start_ts)
 
 
 def _file(collector: str) -> str:

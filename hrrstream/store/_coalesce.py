@@ -23,11 +23,11 @@ def coalesced(batches: Iterable[Batch], *, keep_gaps: bool = False) -> Iterator[
             or _stream(held[-1]) != _stream(batch)
             or (keep_gaps and held[-1].next_seq != batch.first_seq)
         ):
-            yield Batch.concat(held)
+            yield Batch._concat(held)
             held, rows, size = [], len(batch), batch.nbytes
         held.append(batch)
     if held:
-        yield Batch.concat(held)
+        yield Batch._concat(held)
 
 
 def _stream(batch: Batch) -> tuple[int, int | None, str]:

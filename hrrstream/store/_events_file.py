@@ -213,7 +213,7 @@ class IndexedFile(EventsFile):
                 if not extent.rows:
                     raise
                 warn(f"the index of {self.data.path} is damaged at byte {extent.state_offset}")
-                like = like.replace(sequence=extent.sequence, final=extent.final)
+                like = like._replace(sequence=extent.sequence, final=extent.final)
         return _bodies.decode(self.suffix, self._header_bytes(), data, like) if data else like
 
     def load_state(self, extent: Extent) -> Batch:
@@ -272,7 +272,7 @@ def extent_of(
         *(offset, len(data), len(batch), batch.first_seq, batch.next_seq),
         *(batch.start_ts or 0, batch.end_ts or 0),
         final=batch.final,
-        unended=len(batch.unfinished()) > 0,
+        unended=len(batch._unfinished()) > 0,
         checksum=crc32(data),
         sequence=batch.sequence,
         state_size=state_size,

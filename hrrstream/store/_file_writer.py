@@ -171,7 +171,7 @@ class FileWriter:
             # If its last rows alone push out all that is older, the rest need never be written.
             newest = batch.slice(-math.ceil(1.5 * rows * rotation.share() / size))
             if len(newest) < rows and len(self._encode(newest)) > rotation.share():
-                doomed = batch.slice(0, rows - len(newest)).replace(final=False)
+                doomed = batch.slice(0, rows - len(newest))._replace(final=False)
                 stream.directory.record(self._name, doomed)
                 stream.stored.add(doomed.first_seq, doomed.next_seq)
                 batch = newest
@@ -306,7 +306,7 @@ def _worth_splitting(batch: Batch, size: int) -> bool:
 def _slices(batch: Batch, rows: int) -> Iterator[Batch]:
     for start in range(0, len(batch), rows):
         last = start + rows >= len(batch)
-        yield batch.slice(start, start + rows).replace(final=batch.final and last)
+        yield batch.slice(start, start + rows)._replace(final=batch.final and last)
 
 
 def _state_of(batch: Batch) -> Batch:

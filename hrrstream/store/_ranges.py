@@ -41,6 +41,6 @@ class Ranges:
     def parts_outside(self, batch: Batch) -> Iterator[Batch]:
         """The rows of `batch` whose seq is not in the set."""
         for start, stop in self.gaps(batch.first_seq, batch.next_seq):
-            part = batch.from_seq(start)
-            if count := len(part) - len(part.from_seq(stop)):
-                yield part.slice(0, count).replace(final=batch.final and stop == batch.next_seq)
+            part = batch._from_seq(start)
+            if count := len(part) - len(part._from_seq(stop)):
+                yield part.slice(0, count)._replace(final=batch.final and stop == batch.next_seq)

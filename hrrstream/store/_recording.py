@@ -100,7 +100,7 @@ class Recording:
         """Its row, with the counts of what can really be read."""
         manifests = [directory.manifest for directory in self.directories]
         manifest = max(manifests, key=lambda manifest: manifest.final)
-        ended = Batch.empty(manifest.row(), self.collector, 0)
+        ended = Batch._empty(manifest.row(), self.collector, 0)
         row = (align(ended, self.clock) if manifest.final else self.last_state()).process
         survey = self.survey
         return msgspec.structs.replace(
@@ -140,7 +140,7 @@ class Recording:
             if not wanted or (batch := self._load(extent, file)) is None:
                 continue
             if extent.rows:
-                batch = batch.from_seq(cursor) if extent.first_seq < cursor else batch
+                batch = batch._from_seq(cursor) if extent.first_seq < cursor else batch
                 cursor = extent.next_seq
             elif batch.sequence <= sequence and not batch.final:
                 continue
@@ -164,7 +164,7 @@ class Recording:
         places = {digest: path for path in paths for digest in digests_in(path)}
         for digest, path in places.items():
             if size >= _BLOB_BYTES_A_BATCH:
-                yield batch.slice(0, 0).replace(blobs=blobs, final=False)
+                yield batch.slice(0, 0)._replace(blobs=blobs, final=False)
                 blobs, size = {}, 0
             try:
                 blobs[digest] = read_blob(path, digest)
@@ -172,7 +172,7 @@ class Recording:
                 self._warn(f"{error}; skipped it")
             else:
                 size += len(blobs[digest])
-        yield batch.replace(blobs=blobs) if blobs else batch
+        yield batch._replace(blobs=blobs) if blobs else batch
 
     def _load(self, extent: Extent, file: EventsFile) -> Batch | None:
         try:

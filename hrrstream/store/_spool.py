@@ -41,7 +41,7 @@ class Spooled(NamedTuple):
         data = self.read()
         blobs = msgspec.msgpack.decode(data[self.frame_size :], type=dict[str, bytes])
         batch = Batch.decode(data[: self.frame_size])
-        return batch.replace(blobs=blobs) if blobs else batch
+        return batch._replace(blobs=blobs) if blobs else batch
 
 
 class Spool:

@@ -42,7 +42,7 @@ class StoredDirectory:
 
     def blank(self) -> Batch:
         """A batch of this process with nothing in it."""
-        return Batch.empty(self.manifest.row(), self.manifest.collector, 0)
+        return Batch._empty(self.manifest.row(), self.manifest.collector, 0)
 
 
 def open_directory(

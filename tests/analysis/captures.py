@@ -56,7 +56,7 @@ def write(path, *streams, batch_rows=1000, open_spans=None):
                 some = rows[start : start + batch_rows]
                 made = batch(some, owner, writer.collector, sequence, start, final)
                 if open_spans:
-                    made = made.replace(open_table=batch(open_spans, owner).table)
+                    made = made._replace(open_table=batch(open_spans, owner)._table)
                 writer.write(made)
     hosts = {stream[0].host for stream in streams if isinstance(stream, tuple)}
     if len(hosts) > 1:  # Their times are chosen on one clock.

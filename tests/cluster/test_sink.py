@@ -12,7 +12,7 @@ import time
 
 import pytest
 from cluster.brokers import Broker
-from helpers import cli, wait_until
+from helpers import cli, other_loopback, wait_until
 from stored import rows_of, store, stream
 
 import hrrstream as hs
@@ -107,7 +107,7 @@ def test_a_blob_and_a_row_larger_than_a_message_arrive(lab):
     builder = BatchBuilder()
     builder.add("mark", "user", "huge", 5, args={"text": data.hex()})
     huge = builder.finish(last.process, last.collector, 1, first_seq=5, final=True)
-    send(lab, broker.url(), [first.replace(blobs={digest_of(data): data}), huge])
+    send(lab, broker.url(), [first._replace(blobs={digest_of(data): data}), huge])
     lab.collect(broker.url())
     assert lab.rows("collected") == rows_of([first, huge])
     assert hs.open(lab.directory / "collected").blob(digest_of(data)) == data
@@ -128,7 +128,7 @@ def test_rows_sent_again_after_the_duplicate_window_are_seen_once_and_in_order(l
 
 
 def test_readers_over_ipv6_are_told_of_rows_that_never_came(lab):
-    url = lab.broker(host="::1").url(raw_times="true")
+    url = lab.broker(host=other_loopback()).url(raw_times="true")
     first, _, third = stream(10, 7, 10)
     send(lab, url, [first, third])
     with pytest.warns(hs.CaptureWarning, match="missed 7 events"):

@@ -9,12 +9,14 @@ import threading
 
 import msgspec
 import pytest
-from helpers import cli, need_program
+from helpers import cli, need_program, other_loopback
 
 import hrrstream as hs
 from hrrstream.live import _protocol as protocol
 from hrrstream.model._errors import Error
 from hrrstream.sinks._live import LiveSink
+
+OTHER = "tcp://[::1]:" if other_loopback() == "::1" else "tcp://127.0.0.1:"
 
 
 @pytest.fixture(autouse=True)
@@ -35,10 +37,10 @@ def with_token(text):
 
 
 def test_tcp_needs_the_token(start_job, token):
-    job = start_job("--listen", "tcp://:0", "--listen", "tcp://[::1]:0", "--token-file", token)
-    address, over_ipv6 = job.collector["listen"]
-    assert address.startswith("tcp://127.0.0.1:") and over_ipv6.startswith("tcp://[::1]:")
-    with hs.subscribe(over_ipv6, name="tick", token_file=token) as batches:
+    job = start_job("--listen", "tcp://:0", "--listen", f"{OTHER}0", "--token-file", token)
+    address, other = job.collector["listen"]
+    assert address.startswith("tcp://127.0.0.1:") and other.startswith(OTHER)
+    with hs.subscribe(other, name="tick", token_file=token) as batches:
         job.do("hs.mark('tick')")
         assert len(next(batches)) == 1
     assert "alive" in cli("status", address, "--token-file", token).stdout
@@ -51,11 +53,11 @@ def test_tcp_needs_the_token(start_job, token):
 def test_tls(start_job, token, tmp_path):
     certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    more = ["-addext", "subjectAltName=IP:::1", "-out", certificate, "-keyout", key]
+    more = ["-addext", f"subjectAltName=IP:{other_loopback()}", "-out", certificate, "-keyout", key]
     subprocess.run([need_program("openssl"), *request.split(), *more], check=True)
     access = "--token-file", token
     tls = "--tls-cert", certificate, "--tls-key", key
-    job = start_job("--listen", "tcp://[::1]:0", *access, *tls)
+    job = start_job("--listen", f"{OTHER}0", *access, *tls)
     [address] = job.collector["listen"]
     assert "alive" in cli("status", address, *access, "--tls-ca", certificate).stdout
     assert "not trusted" in cli("status", address, *access, status=1).stderr

@@ -148,7 +148,7 @@ def test_a_slow_disk_at_the_end_is_not_taken_for_a_stalled_viewer(tmp_path, monk
 
 def test_a_viewer_that_read_part_of_a_batch_from_the_files_gets_the_rest(tmp_path):
     [whole] = stream(10, collector="c")
-    store(tmp_path, [whole.slice(0, 4).replace(final=False)], collector="c")
+    store(tmp_path, [whole.slice(0, 4)._replace(final=False)], collector="c")
 
     async def main():
         latencies = []

@@ -48,7 +48,7 @@ def varied():
             }
         )
     still_open = _build([{"kind": "span", "name": name, "id": 500} for name in ("step1", "main")])
-    return _build(rows, first_seq=1000, final=True).replace(open_table=still_open.table)
+    return _build(rows, first_seq=1000, final=True)._replace(open_table=still_open._table)
 
 
 @pytest.fixture(params=["vector", "portable"])

@@ -74,7 +74,7 @@ def test_a_column_outlives_its_batch_and_its_table(pa, build):
 
 def test_text_past_two_gibibytes_is_refused_whole_and_offered_in_pieces(pa, build):
 
-    batch = Batch.concat([build([{"name": "k" * 2**20}] * 64)] * 33)
+    batch = Batch._concat([build([{"name": "k" * 2**20}] * 64)] * 33)
     with pytest.raises(Error, match=r"2 GiB of text; convert each piece of batch\.split\(\)"):
         batch.__arrow_c_array__()
     first = pa.RecordBatchReader.from_stream(batch).read_next_batch()
@@ -127,7 +127,7 @@ def test_arrow_becomes_the_same_batch_even_sliced_reordered_or_widened(pa, varie
     )
     wide = [f.with_type(pa.large_string()) if f.type == pa.string() else f for f in table.schema]
     assert back(table.cast(pa.schema(wide))) == list(varied)
-    assert back(pa.record_batch(varied.open_batch())) == varied.open_spans
+    assert back(pa.record_batch(varied._open_batch())) == varied.open_spans
 
 
 def with_column(pa, batch, name, values):

@@ -88,7 +88,7 @@ def test_any_column_comes_back_and_both_paths_write_the_same_bytes(build, values
     frames = set()
     for vectors in (False, True):
         _native.allow_vector_instructions(vectors)
-        frames.add(frame := batch.replace().encode())
+        frames.add(frame := batch._replace().encode())
         decoded = [(r.ts, r.id or 0, r.name, r.args["n"]) for r in Batch.decode(frame)]
         assert decoded == [(n, n, str(n % 300), n) for n in values]
     assert len(frames) == 1
@@ -96,7 +96,7 @@ def test_any_column_comes_back_and_both_paths_write_the_same_bytes(build, values
 
 @pytest.mark.parametrize("level", [1, COMPACT_LEVEL])
 def test_a_frame_holds_all_but_the_blobs(varied, level, either_path):
-    batch = varied.replace(blobs={"digest": b"payload"})
+    batch = varied._replace(blobs={"digest": b"payload"})
     copy = Batch.decode(bytearray(batch.encode(level)))
 
     assert list(copy) == list(batch)
@@ -167,7 +167,7 @@ def test_threads_encode_and_decode_at_once(build):
     batches = [build({"ts": i * n, "args": {"n": n}} for i in range(3000)) for n in range(8)]
 
     def survives(batch):
-        return Batch.decode(batch.replace().encode()).jsonl() == batch.jsonl()
+        return Batch.decode(batch._replace().encode()).jsonl() == batch.jsonl()
 
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(survives, batches * 10))
@@ -176,6 +176,6 @@ def test_threads_encode_and_decode_at_once(build):
 def test_what_could_not_be_read_back_is_not_written(build):
     part = build([{}] * 4096)
     with pytest.raises(Error, match="4,194,304 rows; slice the batch"):
-        Batch.concat([part] * (MAX_ROWS // 4096 + 1)).encode()
+        Batch._concat([part] * (MAX_ROWS // 4096 + 1)).encode()
     with pytest.raises(Error, match="from 1 to 22"):
         part.encode(23)

@@ -1,5 +1,7 @@
+import os
 import re
 import subprocess
+import sys
 
 import pytest
 from helpers import ROOT, blocks, c_program, cli
@@ -50,6 +52,7 @@ def test_the_guide(tmp_path):
     """Runs its program, and each of its commands that needs no running job."""
     (tmp_path / "job.py").write_text(blocks("docs/guide.md", "python")[0])
     script = "".join(blocks("docs/guide.md", "sh"))
+    script = f"PATH={os.path.dirname(sys.executable)}:$PATH\n{script}"
     shown = subprocess.run(["bash", "-ec", script], cwd=tmp_path, capture_output=True, text=True)
     assert shown.returncode == 0, shown.stderr
     assert "load" in shown.stdout

@@ -5,6 +5,7 @@ After adding one on purpose, run `PYTHONPATH=tests python tests/project/test_sur
 
 import ast
 import inspect
+import re
 import subprocess
 from pathlib import Path
 
@@ -14,12 +15,21 @@ import hrrstream as hs
 import hrrstream.sinks
 import hrrstream.sinks.testing
 from hrrstream.cli._main import VERBS, build_parser
+from hrrstream.collector._backlog import SinkStats
+from hrrstream.collector._session import CollectorStats
+from hrrstream.live._subscribe import Subscription
+from hrrstream.store._clocks import Clock
 
 LIST = Path(__file__).with_name("surface.txt")
+MODULES = [hs, hrrstream.sinks, hrrstream.sinks.testing]
+# Users are handed these, though they cannot import them.
+RETURNED = [Clock, CollectorStats, SinkStats, Subscription]
+# The other classes are made by hrrstream alone, so their arguments are no promise.
+CONSTRUCTED = [hs.Collector, hrrstream.sinks.ArchiveSink]
 
 
 def python_names():
-    for module in (hs, hrrstream.sinks, hrrstream.sinks.testing):
+    for module in MODULES:
         yield from (f"{module.__name__}.{name}" for name in module.__all__)
     # Read rather than imported, since each needs a package that may be absent.
     for path in ROOT.glob("hrrstream/integrations/[!_]*.py"):
@@ -29,13 +39,37 @@ def python_names():
                 yield from (f"hrrstream.integrations.{path.stem}.{name}" for name in names)
 
 
-def arguments_and_fields():
-    for function in (hs.Collector, hs.subscribe):
-        for place, each in enumerate(inspect.signature(function).parameters.values()):
-            position = "" if each.kind is each.KEYWORD_ONLY else f"#{place} "
-            yield f"hrrstream.{function.__name__}({position}{each.replace(annotation=each.empty)})"
-    for struct in (hs.Record, hs.Process, hrrstream.sinks.SinkContext):
-        yield from (f"{struct.__name__}.{field}" for field in struct.__struct_fields__)
+def parameters_of(name, function):
+    """Names, places and defaults: a caller may depend on each."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return
+    for place, each in enumerate(x for x in parameters if x.name != "self"):
+        position = "" if each.kind in (each.KEYWORD_ONLY, each.VAR_KEYWORD) else f"#{place} "
+        yield f"{name}({position}{each.replace(annotation=each.empty)})"
+
+
+def members_of(kind):
+    inherited = {"n_fields", "n_sequence_fields", "n_unnamed_fields"}
+    inherited.update(*(dir(base) for base in (Exception, tuple) if issubclass(kind, base)))
+    assigned = []
+    if inspect.isfunction(kind.__init__):
+        assigned = re.findall(r"self\.(\w+)(?::.*)? = ", inspect.getsource(kind.__init__))
+    for name in {*dir(kind), *assigned} - inherited:
+        if not name.startswith(("_", "test_")):
+            yield f"{kind.__name__}.{name}"
+            if inspect.isroutine(member := getattr(kind, name, None)):
+                yield from parameters_of(f"{kind.__name__}.{name}", member)
+
+
+def arguments_and_members():
+    exported = [getattr(module, name) for module in MODULES for name in module.__all__]
+    for each in [*exported, *RETURNED]:
+        if inspect.isclass(each):
+            yield from members_of(each)
+        if not inspect.isclass(each) or each in CONSTRUCTED:
+            yield from parameters_of(each.__name__, each)
 
 
 def flags():
@@ -55,7 +89,7 @@ def c_symbols():
 
 
 def surface():
-    return sorted([*python_names(), *arguments_and_fields(), *flags(), *c_symbols()])
+    return sorted([*python_names(), *arguments_and_members(), *flags(), *c_symbols()])
 
 
 def test_the_public_surface_is_the_listed_one():

@@ -186,7 +186,7 @@ def test_rows_that_come_late_fill_their_gap(tmp_path):
     batches = stream(5, 5, 5)
     store(output := tmp_path / "run", batches[::2], KINDS)
     assert [(p.lost, p.complete) for p in Capture(output).processes] == [(5, False)]
-    store(output, [Batch.concat(batches)], KINDS, collector="restarted")
+    store(output, [Batch._concat(batches)], KINDS, collector="restarted")
     assert [(p.lost, p.complete) for p in Capture(output).processes] == [(0, True)]
     assert list(each_kind_alone(output)) == [(rows_of(batches), [])] * 3
     assert sum(len(path.read_bytes().splitlines()) for path in output.rglob("*.jsonl")) == 15
@@ -323,7 +323,7 @@ def test_a_sink_that_closes_first_does_not_give_away_its_share(tmp_path):
 @pytest.mark.parametrize("kind", ["archive", "arrow"])
 def test_a_time_limit_keeps_the_open_spans_of_a_quiet_process(tmp_path, kind, monkeypatch):
     monkeypatch.setattr(_syncer, "HEARTBEAT_SECONDS", 0.01)
-    batch = with_open_span(stream(5, 0)[0], "stuck").replace(blobs={digest_of(b"x"): b"x"})
+    batch = with_open_span(stream(5, 0)[0], "stuck")._replace(blobs={digest_of(b"x"): b"x"})
     with Sinks(tmp_path, [kind], keep_ns=50_000_000) as sinks:
         sinks.write(batch)  # And no call after it, as when the job is idle.
         wait_until(lambda: not list(tmp_path.glob("*/*/events-0.*")))
@@ -339,7 +339,7 @@ def test_a_blob_stays_as_long_as_the_rows_it_came_with(tmp_path):
         for batch in stream(*[10] * 40):
             data = b"%d" % (batch.sequence // 3)
             digests[batch.first_seq] = digest_of(data)
-            sinks.write(batch.replace(blobs={digest_of(data): data}))
+            sinks.write(batch._replace(blobs={digest_of(data): data}))
             needed = {digests[kept.first_seq] for kept in Capture(tmp_path).batches() if len(kept)}
             assert {path.name for path in tmp_path.glob("*/*/blobs/*")} == needed
     assert len(needed) < 14

@@ -32,7 +32,7 @@ HOST = os.uname().nodename
 def run(output, collector, batches, job=None):
     info = CollectorInfo(id=collector, host="example", pid=1, job=job, ended_ts=1)
     write_collector(prepare_output(output, append=True, job=job), info)
-    return store(output, [b.replace(collector=collector) for b in batches], collector=collector)
+    return store(output, [b._replace(collector=collector) for b in batches], collector=collector)
 
 
 def together(tmp_path, source, arguments):
@@ -118,7 +118,7 @@ def test_everything_is_private_whatever_the_umask(tmp_path):
         output = prepare_output(tmp_path / "made/too")
         write_collector(output, CollectorInfo(id="c", host="example", pid=1))
         (batch,) = stream(1)
-        store(output, [batch.replace(blobs={digest_of(b"x"): b"x"})], KINDS)
+        store(output, [batch._replace(blobs={digest_of(b"x"): b"x"})], KINDS)
     finally:
         os.umask(before)
     modes = {(path.is_dir(), stat.S_IMODE(path.stat().st_mode)) for path in tmp_path.rglob("*")}

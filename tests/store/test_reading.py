@@ -76,7 +76,7 @@ def test_a_window_loads_only_its_batches(tmp_path, kind, monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_window_keeps_an_earlier_span_that_never_ended(tmp_path, kind):
     first, last = stream(1, 100)
-    unended = first.replace(table=with_open_span(first, "hung")._open_table)
+    unended = first._replace(table=with_open_span(first, "hung")._open_table)
     store(tmp_path, [unended, last], [kind])
     records = Capture(tmp_path)._filtered(Filter(start_ts=last.end_ts)).records()
     assert next(records).name == "hung"
@@ -85,8 +85,8 @@ def test_a_window_keeps_an_earlier_span_that_never_ended(tmp_path, kind):
 def test_captures_that_overlap_are_read_as_one(tmp_path):
     batches = stream(5, 5, 5)
     store(tmp_path / "early", batches[:2])
-    store(tmp_path / "late", [Batch.concat(batches).from_seq(3)], ["arrow"])
-    store(tmp_path / "some", [Batch.concat(batches).filter(Filter(names=("step",)))])
+    store(tmp_path / "late", [Batch._concat(batches)._from_seq(3)], ["arrow"])
+    store(tmp_path / "some", [Batch._concat(batches)._filter(Filter(names=("step",)))])
     capture = Capture(*(tmp_path / name for name in ("some", "late", "early", "early")))
     assert list(capture.records()) == rows_of(batches)
     assert [(p.events, p.lost, p.complete) for p in capture.processes] == [(15, 0, True)]
@@ -99,7 +99,7 @@ def test_of_two_collectors_at_once_only_one_counts(tmp_path):
 
 
 def test_two_collectors_in_turn_both_count(tmp_path):
-    later = [batch.shift_time(10**9) for batch in stream(8, collector="b")]
+    later = [batch._shift_time(10**9) for batch in stream(8, collector="b")]
     store(tmp_path, stream(5, collector="a") + later)
     assert [process.events for process in Capture(tmp_path).processes] == [13]
     assert len(read(tmp_path)[0]) == 13
@@ -118,7 +118,7 @@ def test_a_copy_with_other_owners_and_modes_reads(tmp_path):
 def test_blobs_are_stored_once_and_verified(tmp_path):
     digest = digest_of(b"weights")
     blobs = {digest: b"weights", "../../evil": b"x", "0" * 64: b"mislabelled"}
-    sinks = store(tmp_path, [batch.replace(blobs=blobs) for batch in stream(1, 1)], KINDS)
+    sinks = store(tmp_path, [batch._replace(blobs=blobs) for batch in stream(1, 1)], KINDS)
     (path,) = tmp_path.glob("*/*/blobs/*")
     assert "SHA-256" in sinks.warnings[0]
     assert Capture(tmp_path).blob(digest) == b"weights"
@@ -155,7 +155,7 @@ def test_info(tmp_path):
 def test_merge_keeps_rows_blobs_open_spans_and_gaps(tmp_path):
     digest = digest_of(b"weights")
     first, _, third = stream(4, 4, 4, ended=False)
-    store(tmp_path / "a", [first.replace(blobs={digest: b"weights"}), with_open_span(third, "x")])
+    store(tmp_path / "a", [first._replace(blobs={digest: b"weights"}), with_open_span(third, "x")])
     store(tmp_path / "b", stream(5, 5, process=3, pid=1001), ["arrow"])
     cli("merge", tmp_path / "a", tmp_path / "b", "-o", tmp_path / "both")
     merged, apart = Capture(tmp_path / "both"), Capture(tmp_path / "a", tmp_path / "b")
