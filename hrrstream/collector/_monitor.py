@@ -241,6 +241,14 @@ class Monitor:
                 self.end(watched)
                 yield
 
+    def reap_all(self) -> Iterator[None]:
+        """Also of those without a pidfd, for which there will be no next sample."""
+        yield from self.reap()
+        for watched in [x for x in self.by_pid.values() if x.pidfd is None]:
+            if watched.end_ts is None and not self.measure(watched):
+                self._end(watched)
+            yield
+
     def end(self, watched: Watched, wait_status: int | None = None) -> None:
         """Takes note of a death; of a zombie it also takes the last readings."""
         watched.wait_status = wait_status

@@ -70,7 +70,7 @@ class Pump:
         await self._in_slices(monitor.scan(thoroughly=True))
         monitor.follows_children = False
         while True:
-            await self._in_slices(monitor.reap())
+            await self._in_slices(monitor.reap_all())
             await self._sync()
             if self._roster.is_empty:
                 return

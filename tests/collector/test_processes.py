@@ -238,3 +238,14 @@ def test_an_oom_kill_needs_evidence_for_each_death(tmp_path, monkeypatch, kills,
             list(monitor.reap())
     monitor.close()
     assert [watched.oom_killed for watched in ended] == expected
+
+
+def test_a_process_that_ends_without_a_pidfd_is_not_said_to_run_on(tmp_path, monkeypatch):
+    """As on old kernels, and when it is reaped just as it is found."""
+    monkeypatch.setattr(os, "pidfd_open", mock.Mock(side_effect=ProcessLookupError))
+    monkeypatch.setattr(Monitor, "sample", lambda _: iter(()))
+    with hs.Collector(tmp_path, own_process=False) as collector, started(["cat"]) as child:
+        collector._session.with_monitor(lambda monitor: monitor.watch(child.pid))
+        child.communicate()
+    assert collector._session.roster.left_running == []
+    assert [process.end_ts is None for process in hs.open(tmp_path).processes] == [False]
