@@ -19,7 +19,7 @@ from hrrstream.store._blobs import digests_in, read_blob
 from hrrstream.store._capture import Capture
 from hrrstream.store._clocks import describe_alignment
 from hrrstream.store._events_file import READABLE, EventsFile, Warn, size_on_disk
-from hrrstream.store._losses import sink_losses, unattributed_losses
+from hrrstream.store._losses import lost_blobs, sink_losses, unattributed_losses
 from hrrstream.store._manifest import read_index
 from hrrstream.store._rotated import read_rotated
 
@@ -108,7 +108,7 @@ def _sink_notes(capture: Capture) -> Iterator[str]:
     for sink, causes in sink_losses(catalog).items():
         detail = ", ".join(f"{cause}: {rows:,}" for cause, rows in causes.items())
         yield f"the sink {sink} lost {sum(causes.values()):,} events ({detail})"
-    if blobs := sum(each.directories[0].manifest.blobs_lost for each in catalog.recordings):
+    if blobs := lost_blobs(catalog):
         yield f"{blobs:,} blobs could not be stored"
     for path in catalog.paths:
         repairs = read_index(path).repairs

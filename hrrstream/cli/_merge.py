@@ -21,6 +21,7 @@ from hrrstream.model._text import format_size
 from hrrstream.sinks._merge import Merger, check_inputs, copy_import_records
 from hrrstream.sinks._writer import CaptureWriter
 from hrrstream.store._catalog import Catalog
+from hrrstream.store._losses import untold_by_rows
 from hrrstream.store._output import prepare_output
 
 
@@ -58,6 +59,8 @@ def run(arguments: argparse.Namespace) -> None:
     copy_import_records(catalog, output)
     if wanted and not rows:
         say("warning: no event passes the filters")
+    if untold := untold_by_rows(catalog):
+        say(f"warning: {untold}")
     if catalog.running:
         say("warning: an input is still being written, and was merged as far as it had come")
     for path in catalog.set_aside:

@@ -23,6 +23,7 @@ from hrrstream.collector._session import new_output
 from hrrstream.model._errors import UsageError
 from hrrstream.sinks._live import LiveSink
 from hrrstream.store._catalog import Catalog
+from hrrstream.store._losses import unattributed_losses, untold_by_rows
 from hrrstream.store._output import prepare_output
 
 
@@ -78,6 +79,8 @@ def run(arguments: argparse.Namespace) -> int:
             say(f"listening on {address}")
         stats = send(stream(recordings, speed), output, sinks, live)
     report_sink_losses(stats)
+    if untold := untold_by_rows(catalog, unattributed_losses(catalog)):
+        say(f"warning: {untold}")
     rows = counted(sum(recording.survey.rows for recording in recordings), "row")
     say(f"replayed {rows}" + (f" into {shown(output)}" if writes_files else ""))
     return int(any(sink.lost for sink in stats))

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from hrrstream.store._catalog import Catalog
 from hrrstream.store._events_file import READABLE
+from hrrstream.store._rotated import read_rotated
 
 
 def _by_collector(catalog: Catalog) -> dict[str, dict[str, Counter[str]]]:
@@ -25,6 +26,21 @@ def sink_losses(catalog: Catalog) -> dict[str, dict[str, int]]:
         for sink, causes in sinks.items():
             total[sink] += causes
     return {sink: dict(causes) for sink, causes in total.items() if causes}
+
+
+def lost_blobs(catalog: Catalog) -> int:
+    return sum(each.directories[0].manifest.blobs_lost for each in catalog.recordings)
+
+
+def untold_by_rows(catalog: Catalog, lost_rows: int = 0) -> str | None:
+    """A sentence for whoever copies the batches, about the losses that those do not show."""
+    counts = {
+        "events lost by its sinks": lost_rows,
+        "blobs lost": lost_blobs(catalog),
+        "processes rotated away": sum(read_rotated(path).processes for path in catalog.paths),
+    }
+    untold = ", ".join(f"{what}: {count:,}" for what, count in counts.items() if count)
+    return f"only the original tells of some losses ({untold})" if untold else None
 
 
 def unattributed_losses(catalog: Catalog) -> int:

@@ -64,3 +64,19 @@ def test_a_viewer_can_watch(tmp_path):
 def test_misuse(tmp_path, words):
     seconds_apart(tmp_path, 1)
     assert len(cli("replay", ".", *words, status=2, cwd=tmp_path).stderr.splitlines()) == 1
+
+
+def test_losses_that_no_row_shows_are_not_dropped_in_silence(tmp_path):
+    run = tmp_path / "run"
+    with hs.Collector(run):
+        hs.mark("tick")
+    for pattern, change in [
+        ("*/collector-*.json", {"lost": {"archive": {"stalled": 7}}}),
+        ("*/pid-*/manifest.json", {"blobs_lost": 2}),
+    ]:
+        [path] = run.glob(pattern)
+        path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    said = cli("replay", run, "-o", tmp_path / "copy").stderr
+    assert "(events lost by its sinks: 7, blobs lost: 2)" in said
+    assert "(blobs lost: 2)" in cli("merge", run, "-o", tmp_path / "merged").stderr
+    assert hs.open(tmp_path / "merged").lost == 7
