@@ -17,6 +17,7 @@ from bench.harness import (
     Result,
     check_arrived,
     compile_program,
+    count_user_rows,
     medians,
     need_program,
     output_of,
@@ -60,8 +61,7 @@ def cpu_seconds(pid: int) -> float:
 
 
 def check_and_remove(output: Path, events: int) -> None:
-    stats = (item for batch in hs.open(output).batches() for item in batch._stats().items())
-    check_arrived(sum(x.count for key, x in stats if key[0] == "user"), events)
+    check_arrived(count_user_rows(output), events)
     shutil.rmtree(output)
 
 

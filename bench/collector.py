@@ -8,13 +8,13 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-import hrrstream as hs
 from bench.harness import (
     HRRSTREAM,
     PROGRAMS,
     Result,
     check_arrived,
     compile_program,
+    count_user_rows,
     medians,
     output_of,
     scratch,
@@ -50,9 +50,7 @@ def peak_mebibytes(program: Path, output: Path, events: int) -> float:
     busy = f'"$0" marks {each} 1 >/dev/null &' * BUSY_PROCESSES
     script = f"{busy} wait; sleep 1; grep VmHWM /proc/$PPID/status"
     line = output_of([*HRRSTREAM, "capture", "-o", output, "--", "sh", "-c", script, program])
-    batches = hs.open(output).batches()
-    stats = (item for batch in batches for item in batch._stats().items())
-    check_arrived(sum(x.count for key, x in stats if key[0] == "user"), each * BUSY_PROCESSES)
+    check_arrived(count_user_rows(output), each * BUSY_PROCESSES)
     shutil.rmtree(output)
     return int(line.split()[1]) / 1024
 

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import hrrstream as hs
+
 HRRSTREAM = [sys.executable, "-m", "hrrstream"]
 PROGRAMS = Path(__file__).parent / "programs"
 
@@ -73,6 +75,12 @@ def compile_program(source: Path, program: Path, *flags: str, link: bool = True)
         [need_program("c++"), "-std=c++20", "-O2", "-pthread", source, "-o", program, *ours, *flags]
     )
     return program
+
+
+def count_user_rows(output: Path) -> int:
+    capture = hs.open(output)
+    stats = (item for batch in capture.batches() for item in batch._stats().items())
+    return sum(each.count for (category, _), each in stats if category == "user")
 
 
 def check_arrived(arrived: int, sent: int) -> None:

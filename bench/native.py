@@ -9,7 +9,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import hrrstream as hs
 from bench import lttng
 from bench.harness import (
     HRRSTREAM,
@@ -17,18 +16,13 @@ from bench.harness import (
     Result,
     check_arrived,
     compile_program,
+    count_user_rows,
     output_of,
     scratch,
 )
 
 _ROUNDS = 3
 Figures = dict[str, float]
-
-
-def count_user_rows(output: Path) -> int:
-    capture = hs.open(output)
-    stats = (item for batch in capture.batches() for item in batch._stats().items())
-    return sum(each.count for (category, _), each in stats if category == "user")
 
 
 def _completed(figures: Figures, events: int, directory: Path) -> Figures:
@@ -83,6 +77,7 @@ def run(scale: float) -> list[Result]:
                 "floor": _alone(program, "floor", many),
                 "archive": _ours(program, "archive", "marks", many),
                 "lttng": _theirs(peer, "marks", few),
+                "archive, as few": _ours(program, "archive", "marks", few),
                 "archive 2": _ours(program, "archive", "marks", many, 2),
                 "lttng 2": _theirs(peer, "marks", few, 2),
                 "arrow": _ours(program, "arrow", "marks", few),
@@ -99,7 +94,7 @@ def run(scale: float) -> list[Result]:
     def median(trial: str, figure: str = "cpu_ns") -> float:
         return statistics.median(each[trial][figure] for each in rounds)
 
-    def rate(what: str, ours: str, theirs: str, target: float) -> Result:
+    def rate(what: str, ours: str, theirs: str, target: float | None = None) -> Result:
         figures = median(ours, "rate"), "M events/s", median(theirs, "rate"), "LTTng"
         return Result(f"end to end into {what}", *figures, at_least=target)
 
@@ -121,6 +116,7 @@ def run(scale: float) -> list[Result]:
             "C++ span with two integers", median("spans"), "ns", 2 * median("floor"), "two floors"
         ),
         rate("the archive, one thread", "archive", "lttng", 5),
+        rate("the archive, with as few events as LTTng", "archive, as few", "lttng"),
         rate("the archive, two threads", "archive 2", "lttng 2", 3),
         rate("Arrow", "arrow", "lttng", 1),
         Result(
