@@ -46,7 +46,7 @@ def start_up(directory: Path, rounds: int) -> Result:
 
 def peak_mebibytes(program: Path, output: Path, events: int) -> float:
     """The job reports its parent's peak, which a wait status would mix with its own."""
-    each = events // BUSY_PROCESSES
+    each = events // BUSY_PROCESSES // 16 * 16  # The program emits its 16 names in whole rounds.
     busy = f'"$0" marks {each} 1 >/dev/null &' * BUSY_PROCESSES
     script = f"{busy} wait; sleep 1; grep VmHWM /proc/$PPID/status"
     line = output_of([*HRRSTREAM, "capture", "-o", output, "--", "sh", "-c", script, program])
