@@ -90,7 +90,8 @@ def test_past_the_spool_rows_are_dropped_and_counted(
             emit(20_000)
         sink.gate.set()
     stats = collector.stats()
-    assert len(stats.warnings) == 1
+    # Limits this small bind the live socket too, if its thread is held up.
+    assert len([text for text in stats.warnings if "live socket" not in text]) == 1
     assert stats.sinks["Gated"].lost == {"overflow": stats.events - len(sink.records())}
     assert (stats.lost, stats.sinks["archive"].written) == (0, stats.events)
 
