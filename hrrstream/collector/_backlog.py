@@ -38,7 +38,7 @@ class Parcel:
         self.content: Batch | _spool.Spooled | None = batch
         self.flush = flush
         self.rows = len(batch)
-        self.size = batch.nbytes + sum(map(len, batch.blobs.values())) + _BATCH_OVERHEAD
+        self.size = batch.nbytes + _BATCH_OVERHEAD
 
 
 class Backlog:
