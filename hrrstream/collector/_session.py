@@ -22,7 +22,7 @@ from hrrstream.collector._pump import Pump
 from hrrstream.collector._roster import Roster
 from hrrstream.collector._scribe import Scribe
 from hrrstream.collector._settings import Settings
-from hrrstream.collector._threads import block_signals, start_thread
+from hrrstream.collector._threads import start_thread
 from hrrstream.model._errors import Error, UsageError
 from hrrstream.sinks._context import SinkContext
 from hrrstream.sinks._live import LiveSink
@@ -117,7 +117,6 @@ class Session:
         )
 
     def _run(self) -> None:
-        block_signals()
         try:
             with contextlib.ExitStack() as cleanup:
                 trio.run(self._collect, cleanup)

@@ -1,7 +1,6 @@
 """The collector's threads, its clock for deadlines, and waiting for a thread from any loop."""
 
 import contextlib
-import signal
 import sys
 import threading
 import time
@@ -12,8 +11,6 @@ from typing import Any
 import trio
 
 from hrrstream import _producer
-
-_FAULTS = {signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV}
 
 
 class OwnThread(threading.Thread):
@@ -31,11 +28,6 @@ def start_thread(name: str, body: Callable[[], None]) -> threading.Thread:
     thread = OwnThread(target=run, name=f"hrrstream-{name}", daemon=True)
     thread.start()
     return thread
-
-
-def block_signals() -> None:
-    """For this thread and those it starts. A signal that the host blocks would else kill it."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - _FAULTS)
 
 
 class Stopwatch:

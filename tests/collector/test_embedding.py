@@ -79,13 +79,17 @@ def test_it_leaves_the_host_as_it_was(tmp_path):
     assert not hs.enabled()
 
 
-def test_signals_that_the_host_blocks_later_stay_pending(tmp_path):
+def test_the_collectors_threads_have_the_hosts_signal_mask(tmp_path):
     source = """
         import os, signal, hrrstream as hs
-        with hs.Collector("run", sinks=["archive", "arrow"]):
-            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        class Sink:
+            def write(self, batch): pass
+            def close(self): masks.append(signal.pthread_sigmask(signal.SIG_BLOCK, ()))
+        masks = []
+        signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM})
+        with hs.Collector("run", sinks=["archive", Sink()]):
             os.kill(os.getpid(), signal.SIGTERM)
-        assert signal.sigpending() == {signal.SIGTERM}
+        assert masks == [signal.sigpending()] == [{signal.SIGTERM}]
     """
     run_python(tmp_path, source)
 
