@@ -133,6 +133,10 @@ class Monitor:
     def launcher_variables(self, pid: int) -> list[bytes]:
         return [x for x in _procfs.environment(pid) if x.startswith(self._prefixes)]
 
+    def sees(self, key: Key) -> bool:
+        """Whether its pid means the same here, so that not finding it proves it gone."""
+        return self._can_see and key.namespace == self._namespace
+
     def find(self, key: Key) -> Watched | None:
         """The process that describes itself as `key`, if it can be seen from here."""
         if key in self._by_key or key in self._ended or not self._can_see:

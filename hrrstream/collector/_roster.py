@@ -194,7 +194,9 @@ class Roster:
         del self._instances[instance.row.process]
         lineage.instances.remove(instance)
         lineage.finished.append(instance.row.process)
-        if lineage.over and not lineage.instances:
+        # One that cannot be seen may only have run exec, and would then take the same id again.
+        is_dead = lineage.watched or instance.exit_code is not None
+        if lineage.over and not lineage.instances and (is_dead or self.monitor.sees(lineage.key)):
             self._spent.append((time.monotonic_ns() + _procfs.TICK_NS, lineage))
 
     def forget(self) -> None:

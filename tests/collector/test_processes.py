@@ -4,6 +4,7 @@ import functools
 import os
 import signal
 import subprocess
+import warnings
 from unittest import mock
 
 import pytest
@@ -249,3 +250,26 @@ def test_a_process_that_ends_without_a_pidfd_is_not_said_to_run_on(tmp_path, mon
         child.communicate()
     assert collector._session.roster.left_running == []
     assert [process.end_ts is None for process in hs.open(tmp_path).processes] == [False]
+
+
+def test_an_unseen_process_keeps_its_rows_apart_across_a_slow_exec(tmp_path, monkeypatch):
+    """As in a sibling container, where only its rings tell of it."""
+    monkeypatch.setattr(_procfs, "is_ours", lambda: False)
+    monkeypatch.setattr(_procfs, "is_running", lambda *_: False)
+    source = """
+        import os, sys
+        if sys.argv[1:]: input()
+        import hrrstream as hs
+        hs.mark("second" if sys.argv[1:] else "first")
+        if not sys.argv[1:]: os.execv(sys.executable, [sys.executable, __file__, "again"])
+    """
+    output, program = tmp_path / "run", python_program(tmp_path, source)
+    with (
+        warnings.catch_warnings(action="ignore"),  # that the pid came again
+        hs.Collector(output, own_process=False, no_trace=["gc", "process"]) as collector,
+        started(program, env=os.environ | collector.env) as job,
+    ):
+        roster = collector._session.roster
+        wait_until(lambda: roster.processes and roster.is_empty and not roster._spent)
+        job.communicate("\n")
+    assert [row.name for row in records(output)] == ["first", "second"]
