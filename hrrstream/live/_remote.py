@@ -132,6 +132,8 @@ class Follower:
                 if self._output and (info := self._record()):
                     if not collector_alive(self._output, info):
                         return False
+                    if error.gone:
+                        deadline = time.monotonic() + _RECONNECT_SECONDS
                 elif error.gone:
                     return False
         return False
