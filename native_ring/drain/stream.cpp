@@ -11,7 +11,7 @@ using namespace shared;
 namespace {
 
 constexpr size_t kRowsInFullFlush = 120'000;
-constexpr int64_t kLivenessIntervalNs = 100'000'000;
+constexpr int64_t kLivenessIntervalNs = 250'000'000;  // most deaths are told sooner, by a pidfd
 constexpr int64_t kListingNsPerSpan = 10'000;  // keeps listing open spans to a few % of the time
 constexpr uint64_t kCheapCheckpointBytes = 16 << 10, kIdleJournalBytes = 4 << 10;
 
