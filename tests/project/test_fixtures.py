@@ -11,7 +11,7 @@ import hrrstream as hs
 from hrrstream.store._layout import VERSION
 
 FIXTURES = ROOT / "tests/project/fixtures"
-PROCESS = 4662160947239590
+PROCESS = 1412288162286750
 
 pytestmark = pytest.mark.filterwarnings("error::hrrstream.model._errors.CaptureWarning")
 
@@ -29,15 +29,15 @@ def format_1(request, tmp_path):
 
 def test_format_1_rows(format_1):
     rows = list((capture := hs.open(format_1)).records())
-    assert [row.seq for row in rows] == list(range(116))
-    assert {(row.process, row.pid, row.rank) for row in rows} == {(PROCESS, 13, 1)}
-    assert [(row.ts - 1798201664 * 10**9, row.dur) for row in (*rows[:5], rows[-1])] == [
-        (92501414, None),
-        (92483210, 20128),
-        (92516132, None),
-        (91697247, 821019),
-        (92529922, 1500),
-        (486965186, None),
+    assert [row.seq for row in rows] == list(range(115))
+    assert {(row.process, row.pid, row.rank) for row in rows} == {(PROCESS, 14, 1)}
+    assert [(row.ts - 1798216246 * 10**9, row.dur) for row in (*rows[:5], rows[-1])] == [
+        (471976077, None),
+        (471948486, 30116),
+        (472002988, None),
+        (471838359, 166933),
+        (472018646, 1500),
+        (798201035, None),
     ]
     assert [(x.kind, x.category, x.name, x.id, x.parent, x.external) for x in rows[:6]] == [
         ("mark", "user", "rows", None, 4, "req-1"),
@@ -62,8 +62,8 @@ def test_format_1_rows(format_1):
 def test_format_1_process(format_1):
     [process] = (capture := hs.open(format_1)).processes
     assert (process.host, process.command) == ("example", ["python", "job.py"])
-    assert (process.rank, process.world_size, process.threads) == (1, 2, {13: "python"})
+    assert (process.rank, process.world_size, process.threads) == (1, 2, {14: "python"})
     assert (process.exit_code, process.signal, process.complete) == (0, None, False)
-    assert (process.events, process.lost, capture.lost) == (116, 1, 1)
+    assert (process.events, process.lost, capture.lost) == (115, 1, 1)
     [state] = map(json.loads, cli("status", format_1, "--json").stdout.splitlines())
     assert (state["alive"], [span["name"] for span in state["open"]]) == (False, ["never ended"])
