@@ -95,7 +95,7 @@ MUTANTS = [
     ),
     ("killed_before_a_chunk_is_committed", "drain/journal.cpp", "apply(entry);", ""),
     (
-        "killed_before_a_checkpoint_takes_over",
+        "killed_before_a_copied_half_is_released",
         "drain/ring_reader.cpp",
         "lane.generation = lane.shared->released.load(relaxed);",
         "",
