@@ -7,13 +7,14 @@ import contextlib
 import shlex
 import sqlite3
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from hrrstream.formats._import_input import Source
 from hrrstream.formats._import_rocprof import Records, category_of
 from hrrstream.formats._import_stage import Fields, Role, Stage, as_id, in_range
+from hrrstream.model._structs import KnownKind
 
 _SCHEMA = 3
 _PROCESSES = "rocpd_info_process"
@@ -251,7 +252,7 @@ class _OwnProcess(msgspec.Struct):
 
 
 class _OwnEvent(msgspec.Struct):
-    kind: Literal["span", "mark", "counter", "link", "retire", "loss"]
+    kind: KnownKind
     category: str
     name: str | None = None
     id: int | None = None

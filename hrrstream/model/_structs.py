@@ -1,10 +1,12 @@
 """The rows of the `events` and `processes` tables."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from hrrstream.model._text import valid_text
+
+KnownKind = Literal["span", "mark", "counter", "link", "retire", "loss"]
 
 
 class Record(msgspec.Struct, gc=False):

@@ -5,7 +5,7 @@ import io
 import itertools
 import struct
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -14,7 +14,7 @@ from hrrstream.model._builder import BatchBuilder
 from hrrstream.model._errors import Error
 from hrrstream.model._frame import DamagedFrame
 from hrrstream.model._schema import batch_from_arrow, events_schema
-from hrrstream.model._structs import Process, Record
+from hrrstream.model._structs import KnownKind, Process, Record
 from hrrstream.store._layout import ARROW
 from hrrstream.store._raw_file import RawFile
 
@@ -22,7 +22,7 @@ _CONTINUATION = b"\xff\xff\xff\xff"
 _MAX_METADATA_BYTES = 1 << 20
 _HEADER, _BODY_LENGTH, _NODES = 2, 3, 1  # Fields of Message and RecordBatch in Arrow's Message.fbs.
 _LINES_BYTES = 4 << 20
-_KINDS = {"span", "mark", "counter", "link", "retire", "loss"}
+_KINDS = frozenset(get_args(KnownKind))
 
 
 def decode(suffix: str, header: bytes, data: bytes, like: Batch) -> Batch:
