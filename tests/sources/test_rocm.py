@@ -198,6 +198,25 @@ def test_a_hung_kernel_is_open_and_one_without_a_report_is_not(tracing, lib):
     assert hs.open(tracing.output).lost == 2
 
 
+def test_open_work_that_ends_without_times_does_not_pass_for_a_hang(tracing, lib):
+    body = """
+        timeless = launch("timeless")
+        print(flush=True)
+        input(); finish(timeless, -1); hs.flush()
+        print(flush=True)
+        input()
+    """
+    job = tracing.start(program(lib, body), "rocm")
+    job.stdout.readline()
+    tracing.wait_for_open("timeless")
+    print(file=job.stdin, flush=True)
+    job.stdout.readline()
+    wait_until(lambda: "timeless" not in [x["name"] for x in tracing.open_spans()])
+    job.communicate("\n")
+    (row,) = tracing.rows("kernel")
+    assert row.args["uncertain"]
+
+
 def test_work_in_flight_at_exit(tracing, lib):
     body = """
         c_void_p.in_dll(sdk, "mock_finished_at_exit").value = launch("slow")

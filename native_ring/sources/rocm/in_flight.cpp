@@ -112,6 +112,8 @@ void InFlight::update(Reports& reports, int64_t now_ns) {
     unfinished.insert(row.correlation);
     ++place;
   }
+  // Work is abandoned only once it is over, so its span need not wait for its stream to move on.
+  writer_.end_abandoned();
   launches_.forget(now_ns, unfinished);
 }
 
