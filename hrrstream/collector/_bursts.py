@@ -150,9 +150,11 @@ class Bursts:
     def _take(self, request: BurstRequest) -> None:
         with self._lock:
             now, start, end = time.time_ns(), request.start_ts, request.end_ts
+            if end <= now:  # The file keeps the latest request, however old.
+                return
             if self._end_ts > now:  # A burst that is under way goes on without a break.
                 start, end = min(start, self._start_ts), max(end, self._end_ts)
-            if end <= now or (start, end) == (self._start_ts, self._end_ts):
+            if (start, end) == (self._start_ts, self._end_ts):
                 return
             self._start_ts, self._end_ts = start, end
             if request.cause == "slowdown":

@@ -4,10 +4,12 @@ from collections import Counter
 
 import pytest
 from helpers import blocks, cli
-from sources.cuda.jobs import AS_13_0, kernels, program
+from sources.cuda.jobs import AS_13_0, SECOND, kernels, program
 
 import hrrstream as hs
-from hrrstream.collector._bursts import StepTimes
+from hrrstream.collector._bursts import Bursts, StepTimes
+from hrrstream.sources.native._cuda import GpuPlan
+from hrrstream.store.format._burst_request import BurstRequest
 
 
 def test_whole_graphs_are_one_span_each_except_in_a_burst(tracing, mock):
@@ -243,6 +245,14 @@ def test_steps_that_only_vary_start_no_burst():
     lengths = [900, 300, *[100, 120, 100, 500, 110] * 10, *[200] * 30]
     slowed = [index for index, length in enumerate(lengths) if steps.has_slowed(length)]
     assert len(slowed) == 1 and lengths[slowed[0]] == 200
+
+
+def test_a_request_that_is_over_does_not_change_a_later_burst(tmp_path):
+    told = []
+    bursts = Bursts(GpuPlan(burst_ns=SECOND), tmp_path, lambda *x: told.append(x), pytest.fail)
+    bursts.trigger(3600 * SECOND)
+    bursts._take(BurstRequest(start_ts=SECOND, end_ts=2 * SECOND, cause="slowdown"))
+    assert [(end - start, cause) for start, end, cause in told] == [(3600 * SECOND, 0)]
 
 
 def test_graphs_can_be_made_after_a_client_that_traces_nothing(tracing, embedded):
