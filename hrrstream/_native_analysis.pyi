@@ -26,8 +26,14 @@ class Summary:
     def end_process(self) -> list[tuple[str, int, int, int, int, int, int, int, int]]:
         """By GPU: device, calls, total, busy, wall, compute, communication, overlap, bursts."""
 
-    def groups(self) -> list[tuple[str, str, int, int, int, int, float | None, int, int, int]]:
-        """Category, name, calls, total, min, max, stddev, self, p50 and p99."""
+    def groups(self) -> list[tuple[str, str, int, int, int, int, int, int, int, int]]:
+        """Category, name, calls, total, min, max, the sum of squares, self, p50 and p99."""
+
+    def packed_groups(self) -> list[tuple[Any, ...]]:
+        """Plain data for `merge`."""
+
+    def merge(self, groups: list[tuple[Any, ...]], /) -> None:
+        """Take in the groups of other processes, as if their tables had been added now."""
 
     @property
     def unfinished(self) -> int: ...

@@ -2,8 +2,8 @@
 
 import copy
 import functools
-from collections.abc import Callable, Iterator
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Self, TypeVar
 
 from hrrstream.analysis._capture import SqlCapture
 from hrrstream.analysis._caveats import losses, missing_ranks
@@ -11,6 +11,7 @@ from hrrstream.model._batch import Batch
 from hrrstream.model._filter import Filter
 from hrrstream.model._structs import Process, with_valid_text
 
+_T = TypeVar("_T")
 _PIECE_BYTES = 16 << 20
 _SORT_MEMORY = 96 << 20
 
@@ -48,6 +49,10 @@ class Selection:
         part = copy.copy(self)
         part.advance = lambda rows: self.advance(rows * share)
         return part
+
+    def map(self, read: Callable[["Selection"], Iterable[_T]]) -> Iterable[_T]:
+        """What `read` gives, in the order of `processes`. A cluster calls it for parts of them."""
+        return read(self)
 
     def caveats(self) -> list[str]:
         everyone = self.capture.processes

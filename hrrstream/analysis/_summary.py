@@ -1,9 +1,11 @@
 """Where the time went: span statistics by name, and how busy each GPU was."""
 
 import functools
+import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -11,12 +13,14 @@ from hrrstream import _native
 from hrrstream.analysis._caveats import sampling
 from hrrstream.analysis._selection import Selection
 from hrrstream.model._categories import PROCESS, names_collective
+from hrrstream.model._filter import Filter
 from hrrstream.model._roles import serves_another
 from hrrstream.model._structs import Process
 from hrrstream.model._text import format_duration
 
 Grouping = Literal["name", "category", "rank", "process"]
 Row = dict[str, Any]
+_Owner = tuple[str, int] | None
 
 SPAN_COLUMNS = (
     *("category", "name", "calls", "total_ns", "mean_ns", "min_ns", "max_ns", "stddev_ns"),
@@ -46,42 +50,67 @@ class SummaryTables(msgspec.Struct):
         return sampling(gpu["bursts"] for gpu in self.gpus)
 
 
+class _Tally(NamedTuple):
+    """What some processes of one owner add to a summary."""
+
+    owner: _Owner
+    packed_groups: list[tuple[Any, ...]]
+    gpus: list[Row]
+    unfinished: int
+
+
 def summarize(
     selection: Selection, by: Grouping = "name", most_rows: int = _MOST_ROWS
 ) -> SummaryTables:
+    summary = SummaryTables()
+    owners = _owners(selection.processes, by)
+    tallies = selection.map(functools.partial(_tallies, by, most_rows))
+    for owner, parts in itertools.groupby(tallies, lambda tally: tally.owner):
+        room = max(most_rows - len(summary.spans), min(most_rows, _LEAST_ROWS_AN_OWNER))
+        totals = _new_totals(selection.filter, by, room)
+        for part in parts:
+            totals.merge(part.packed_groups)
+            summary.gpus += part.gpus
+            summary.unfinished += part.unfinished
+        columns = _identity(owners[owner]) | _role(owners[owner]) if owner else {}
+        summary.spans += _span_rows(columns, totals, named=by != "category")
+    return summary
+
+
+def _tallies(by: Grouping, most_rows: int, selection: Selection) -> Iterator[_Tally]:
     wanted = selection.filter
     # Children count against their parent's self time whether they are selected or not.
     around = selection.widened()
-    start = -_FOREVER if wanted.start_ts is None else wanted.start_ts
-    end = _FOREVER if wanted.end_ts is None else wanted.end_ts
-    summary = SummaryTables()
-    for owner, processes in _owners(selection.processes, by):
-        room = max(most_rows - len(summary.spans), min(most_rows, _LEAST_ROWS_AN_OWNER))
-        totals = _native.Summary(
-            by != "category", PROCESS in wanted.categories, start, end, room, _communicates
-        )
+    for owner, processes in _owners(selection.processes, by).items():
+        totals, gpus = _new_totals(wanted, by, most_rows), list[Row]()
         for process in processes:
             for batch in around.batches(process):
                 chosen = batch if around.filter == wanted else batch._filter(wanted)
                 totals.add(batch._table, chosen._table)
             if open_spans := selection.open_spans(process):
                 totals.add(open_spans._table, open_spans._table)
-            summary.gpus += _gpu_rows(process, totals.end_process())
-        summary.spans += _span_rows(owner, totals, named=by != "category")
-        summary.unfinished += totals.unfinished
-    return summary
+            gpus += _gpu_rows(process, totals.end_process())
+        yield _Tally(owner, totals.packed_groups(), gpus, totals.unfinished)
 
 
-def _owners(processes: list[Process], by: Grouping) -> list[tuple[Row, list[Process]]]:
+def _new_totals(wanted: Filter, by: Grouping, room: int) -> _native.Summary:
+    start = -_FOREVER if wanted.start_ts is None else wanted.start_ts
+    end = _FOREVER if wanted.end_ts is None else wanted.end_ts
+    return _native.Summary(
+        by != "category", PROCESS in wanted.categories, start, end, room, _communicates
+    )
+
+
+def _owners(processes: list[Process], by: Grouping) -> dict[_Owner, list[Process]]:
     if by in ("name", "category"):
-        return [({}, processes)]
-    groups: dict[tuple[str, int], list[Process]] = defaultdict(list)
+        return {None: processes}
+    groups: dict[_Owner, list[Process]] = defaultdict(list)
     for process in processes:
         if by == "rank" and process.rank is not None:
             groups["rank", process.rank].append(process)
         else:
             groups["process", process.process].append(process)
-    return [(_identity(members) | _role(members), members) for members in groups.values()]
+    return groups
 
 
 def _role(processes: list[Process]) -> Row:
@@ -99,8 +128,11 @@ def _identity(processes: list[Process]) -> Row:
 def _span_rows(owner: Row, totals: _native.Summary, *, named: bool) -> Iterator[Row]:
     groups = sorted(totals.groups(), key=lambda group: (-group[3], group[0], group[1]))
     whole = sum(group[3] for group in groups)
-    for category, name, calls, total, *others in groups:
-        values = category, name if named else None, calls, total, total / calls, *others
+    for category, name, calls, total, least, most, squares, *others in groups:
+        pairs = calls * (calls - 1)
+        stddev = math.sqrt((calls * squares - total * total) / pairs) if pairs else None
+        spread = total / calls, least, most, stddev
+        values = category, name if named else None, calls, total, *spread, *others
         percent = 100 * total / whole if whole else 0.0
         yield owner | dict(zip(SPAN_COLUMNS, (*values, percent), strict=True))
 

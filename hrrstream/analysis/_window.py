@@ -2,13 +2,16 @@
 
 import contextlib
 import datetime
+import functools
 import re
+from collections.abc import Iterator
 from fractions import Fraction
 
 from hrrstream.analysis._capture import SqlCapture
 from hrrstream.model._errors import UsageError
 from hrrstream.model._filter import Filter
 from hrrstream.model._text import format_duration, parse_duration
+from hrrstream.store.read._capture import StoredCapture
 
 _SECOND = 10**9
 _NUMBER = r"\d{1,19}(?:\.\d{1,20})?"
@@ -81,15 +84,16 @@ def _clock_time(option: str, match: re.Match[str], extent: tuple[int, int]) -> i
 
 def _marker(capture: SqlCapture, option: str, name: str) -> int:
     """Ranks repeat a marker, so the window takes in all: from the first, to the last."""
-    edges = [
-        edge
-        for batch in capture._filtered(Filter(names=(name,))).batches()
-        for edge in (batch.start_ts, batch.end_ts)
-        if edge is not None
-    ]
+    everyone = list(capture._inventory.by_process)
+    edges = list(capture._map(functools.partial(_edges_of, name), everyone))
     if not edges:
         raise UsageError(
             f"{option}: no mark or span is named {name!r}; give a name, an offset (10s), "
             "a percentage (25%) or a time (14:03:20)"
         )
     return min(edges) if option == "--start" else max(edges)
+
+
+def _edges_of(name: str, capture: StoredCapture, _: list[int]) -> Iterator[int]:
+    for batch in capture._filtered(Filter(names=(name,))).batches():
+        yield from (edge for edge in (batch.start_ts, batch.end_ts) if edge is not None)

@@ -12,13 +12,12 @@ import argparse
 import os
 
 from hrrstream.analysis._capture import SqlCapture
-from hrrstream.analysis._selection import Selection
 from hrrstream.analysis._window import resolve_window
 from hrrstream.cli._findings import lines_of
 from hrrstream.cli._listen import add_viewer_arguments, endpoint_from
 from hrrstream.cli._messages import say
 from hrrstream.cli._progress import progress
-from hrrstream.cli._reading import add_window_arguments
+from hrrstream.cli._reading import add_dask_argument, add_window_arguments, select_all
 from hrrstream.cli._terminal import Terminal, add_color_argument
 from hrrstream.diagnosis._diagnose import diagnose_endpoint, diagnose_selection
 from hrrstream.model._errors import UsageError
@@ -34,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="one JSON object for each finding")
     add_window_arguments(parser)
     add_color_argument(parser)
+    add_dask_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -50,19 +50,23 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _diagnose(arguments: argparse.Namespace) -> list[Finding]:
     addresses = arguments.addresses
-    if len(addresses) == 1 and not os.path.isdir(addresses[0]):
+    is_local = arguments.dask is None
+    if is_local and len(addresses) == 1 and not os.path.isdir(addresses[0]):
         endpoint = endpoint_from(arguments, addresses[0])
         if arguments.start or arguments.end:
             raise UsageError("--start and --end need a capture's directory; use --last here")
         return diagnose_endpoint(endpoint, arguments.last and parse_duration(arguments.last))
     if remote := next((x for x in addresses if "://" in x or x.startswith("unix:")), None):
-        raise UsageError(f"{remote.partition(':')[0]}: addresses are diagnosed one at a time")
+        how = "one at a time" if is_local else "without --dask, which reads directories"
+        raise UsageError(f"{remote.partition(':')[0]}: addresses are diagnosed {how}")
     capture = SqlCapture(*addresses, raw_times=arguments.raw_times)
     snapshots = None
     if any(recording.running for recording in capture._inventory.recordings):
         snapshots = [endpoint_from(arguments, x).snapshot(stacks=True) for x in addresses]
         capture = SqlCapture(*addresses, raw_times=arguments.raw_times)  # The files have grown.
-    start_ts, end_ts = resolve_window(capture, arguments.start, arguments.end, arguments.last)
-    selection = Selection(capture, Filter(start_ts=start_ts, end_ts=end_ts))
-    with progress("diagnosing", selection.estimated_rows()) as selection.advance:
-        return diagnose_selection(selection, snapshots)
+    with select_all(capture, arguments.dask) as selection:
+        window = arguments.start, arguments.end, arguments.last
+        start_ts, end_ts = resolve_window(selection.capture, *window)
+        selection.filter = Filter(start_ts=start_ts, end_ts=end_ts)
+        with progress("diagnosing", selection.estimated_rows()) as selection.advance:
+            return diagnose_selection(selection, snapshots)

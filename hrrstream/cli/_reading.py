@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import importlib.util
 from collections.abc import Iterator
 
 import msgspec
@@ -12,6 +13,7 @@ from hrrstream.analysis._window import resolve_window
 from hrrstream.cli._filters import add_filter_arguments, filter_from
 from hrrstream.cli._messages import say
 from hrrstream.cli._progress import progress
+from hrrstream.model._errors import Error
 from hrrstream.model._filter import Filter
 
 
@@ -36,6 +38,14 @@ def add_window_arguments(parser: argparse.ArgumentParser) -> None:
     window.add_argument("--last", metavar="DURATION", help="only the last so long, such as 60s")
 
 
+def add_dask_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--dask",
+        metavar="ADDRESS",
+        help="read on the workers of this Dask scheduler, which need hrrstream and the same paths",
+    )
+
+
 def selection_from(arguments: argparse.Namespace, capture: SqlCapture) -> Filter | None:
     """The filters and the window as one Filter; None if everything is wanted."""
     start_ts, end_ts = resolve_window(capture, arguments.start, arguments.end, arguments.last)
@@ -45,7 +55,11 @@ def selection_from(arguments: argparse.Namespace, capture: SqlCapture) -> Filter
 def open_selection(arguments: argparse.Namespace) -> Selection:
     """Losses and missing ranks are said on stderr."""
     capture = SqlCapture(*arguments.captures, raw_times=arguments.raw_times)
-    selection = Selection(capture, selection_from(arguments, capture))
+    return _narrowed(Selection(capture), arguments)
+
+
+def _narrowed(selection: Selection, arguments: argparse.Namespace) -> Selection:
+    selection.filter = selection_from(arguments, selection.capture) or Filter()
     for caveat in selection.caveats():
         say(f"warning: {caveat}")
     return selection
@@ -58,8 +72,27 @@ def say_open_spans(selection: Selection) -> None:
 
 
 @contextlib.contextmanager
-def reading(arguments: argparse.Namespace, label: str) -> Iterator[Selection]:
+def reading(
+    arguments: argparse.Namespace, label: str, dask: str | None = None
+) -> Iterator[Selection]:
     """The selection, with a progress bar that follows its reading."""
-    selection = open_selection(arguments)
-    with progress(label, selection.estimated_rows()) as selection.advance:
-        yield selection
+    capture = SqlCapture(*arguments.captures, raw_times=arguments.raw_times)
+    with select_all(capture, dask) as everything:
+        selection = _narrowed(everything, arguments)
+        with progress(label, selection.estimated_rows()) as selection.advance:
+            yield selection
+
+
+@contextlib.contextmanager
+def select_all(capture: SqlCapture, dask: str | None) -> Iterator[Selection]:
+    """To be read here, or by the workers of the scheduler at that address."""
+    if dask is None:
+        yield Selection(capture)
+        return
+    if not importlib.util.find_spec("distributed"):
+        raise Error("--dask needs Dask's `distributed`; run `pip install 'hrrstream[dask]'`")
+    from hrrstream.analysis.cluster._capture import ClusterCapture, ClusterSelection
+    from hrrstream.analysis.cluster._dask import connect
+
+    with connect(dask, say) as cluster:
+        yield ClusterSelection(ClusterCapture(capture, cluster))

@@ -22,7 +22,7 @@ from hrrstream.analysis._summary import (
     summarize,
 )
 from hrrstream.cli._messages import say
-from hrrstream.cli._reading import add_reading_arguments, reading
+from hrrstream.cli._reading import add_dask_argument, add_reading_arguments, reading
 from hrrstream.cli._table import add_format_arguments, print_csv, print_json, print_table
 from hrrstream.model._errors import UsageError
 from hrrstream.model._json import to_wide_json_lines
@@ -51,13 +51,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "table, otherwise all)",
     )
     add_format_arguments(parser)
+    add_dask_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.top is not None and arguments.top < 0:
         raise UsageError("--top takes a number of rows, or 0 for all")
     by = arguments.by
-    with reading(arguments, "summarizing") as selection:
+    with reading(arguments, "summarizing", arguments.dask) as selection:
         summary = summarize(selection, "category" if by == "gpu" else by)
     rows = summary.gpus if by == "gpu" else summary.spans
     owned = by in ("rank", "process")

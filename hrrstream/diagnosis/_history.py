@@ -1,6 +1,7 @@
 """Feeds the one pass, from a capture's files or from an address."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Iterator
 
 from hrrstream.analysis._selection import Selection
 from hrrstream.diagnosis._digest import Budget, Cut, Digest, Digester
@@ -16,13 +17,15 @@ _PATIENCE_SECONDS, _PATIENCE_AFTER_GAP_SECONDS = 15.0, 1.0
 
 def digest_selection(selection: Selection, cut: Cut = Cut.AT_STEPS_OR_ROUNDS) -> list[Digest]:
     budget = Budget.shared_by(len(selection.processes))
-    digests = []
+    return list(selection.map(functools.partial(_digests, budget, cut)))
+
+
+def _digests(budget: Budget, cut: Cut, selection: Selection) -> Iterator[Digest]:
     for process in selection.processes:
         digester = Digester(process, budget, cut)
         for batch in selection.batches(process, with_open_spans=True):
             digester.add(batch)
-        digests.append(digester.finish())
-    return digests
+        yield digester.finish()
 
 
 def digest_stream(

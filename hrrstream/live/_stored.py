@@ -1,5 +1,6 @@
 """What viewers take from a capture's files: its past, and the last state of its processes."""
 
+import functools
 import heapq
 import signal
 import time
@@ -119,12 +120,14 @@ def feed_stored(
 def stored_states(capture: StoredCapture, known: Container[int] = ()) -> list[ProcessState]:
     """The last state of each process that is not `known` already."""
     by_process = capture._inventory.by_process
-    wanted = [recordings[-1] for process, recordings in by_process.items() if process not in known]
-    states = [_last_state(recording, len(wanted)) for recording in wanted]
+    wanted = [process for process in by_process if process not in known]
+    states = list(capture._map(functools.partial(_last_states, len(wanted)), wanted))
+    for state in states:
+        state.state = _liveness(state.process)
     # A collector that was killed would have noted any end before the last row that it stored.
     unended = [
-        (recording.collector, state)
-        for recording, state in zip(wanted, states, strict=True)
+        (by_process[process][-1].collector, state)
+        for process, state in zip(wanted, states, strict=True)
         if state.process.end_ts is None and not state.process.complete
     ]
     last_rows = {key: x.as_of_ts for key, x in sorted(unended, key=lambda x: x[1].as_of_ts)}
@@ -143,6 +146,12 @@ def current_states(capture: StoredCapture) -> list[ProcessState]:
     return states
 
 
+def _last_states(sharers: int, capture: StoredCapture, wanted: list[int]) -> list[ProcessState]:
+    """All that the files tell. Whether a process lives is not for a cluster's workers to say."""
+    by_process = capture._inventory.by_process
+    return [_last_state(by_process[process][-1], sharers) for process in wanted]
+
+
 def _last_state(recording: Recording, sharers: int) -> ProcessState:
     process, rows = recording.process, 0
     progress = Progress(recording.last_state())
@@ -159,14 +168,17 @@ def _last_state(recording: Recording, sharers: int) -> ProcessState:
         if placed and rows * sharers > (_ROWS_FOR_STACKS if lacks_stack else _ROWS_FOR_CRASHES):
             break
     progress.open = progress.open._replace(process=process)
-    state: Liveness = "dead"
-    if process.exit_code is None and process.signal is None:
-        state, _ = inspect(process)
-        if state == "unknown" and (process.end_ts is not None or process.complete):
-            state = "dead"
     as_of_ts = latest(process.end_ts, progress.last_row_ts, process.start_ts) or 0
-    result = progress.state(state, as_of_ts)
+    result = progress.state("unknown", as_of_ts)
     result.stored = True
     if process.signal == signal.SIGINT or process.exit_code:
         result.unwound = unwound_spans(recording.batches_newest_first())
     return result
+
+
+def _liveness(process: Process) -> Liveness:
+    if process.exit_code is not None or process.signal is not None:
+        return "dead"
+    state, _ = inspect(process)
+    has_ended = process.end_ts is not None or process.complete
+    return "dead" if state == "unknown" and has_ended else state

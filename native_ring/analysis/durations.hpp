@@ -1,7 +1,10 @@
 // Statistics of one group's durations, in memory that does not grow with their number.
+// They are all integers, so they do not depend on the order of adding and merging.
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "analysis/rows.hpp"
@@ -13,23 +16,30 @@ class Durations {
   // Up to this many are kept as they are; more go into buckets 1/128 of their value wide.
   static constexpr uint64_t kMostExact = 1000;
 
-  void add(int64_t duration);
+  // The sum of the squares has 192 bits, since it cancels in floating point for steady durations.
+  struct Sums {
+    Int128 total = 0;
+    Unsigned128 squares_low = 0;
+    uint64_t squares_high = 0, calls = 0;
+    int64_t min = kForever, max = 0;
+  };
 
-  uint64_t calls() const { return calls_; }
-  Int128 total() const { return total_; }
-  int64_t min() const { return min_; }
-  int64_t max() const { return max_; }
-  double stddev() const;            // of a sample, so it needs two calls
+  void add(int64_t duration);
+  // What `merge` takes, also in another process. That throws std::invalid_argument for other bytes.
+  std::string packed() const;
+  void merge(std::string_view packed);
+
+  const Sums& sums() const { return sums_; }
   int64_t percentile(int percent);  // by nearest rank: exact, or within 0.4%
 
  private:
-  void count(int64_t duration);
+  bool is_exact() const { return sums_.calls <= kMostExact; }
+  void add_sums(const Sums& more);
+  void keep(int64_t duration);
+  int64_t& count_of(uint32_t bucket);
 
-  Int128 total_ = 0;
-  uint64_t calls_ = 0;
-  int64_t min_ = kForever, max_ = 0;
-  double mean_ = 0, squares_ = 0;  // Welford's, as a sum of squares cancels for steady durations
-  std::vector<int64_t> values_;    // the durations, or counts from first_bucket_ on
+  Sums sums_;
+  std::vector<int64_t> values_;  // the durations, or counts from first_bucket_ on
   uint32_t first_bucket_ = 0;
 };
 

@@ -10,6 +10,7 @@
 namespace hrrs {
 
 __extension__ using Int128 = __int128;
+__extension__ using Unsigned128 = unsigned __int128;
 
 inline constexpr int64_t kForever = std::numeric_limits<int64_t>::max();
 

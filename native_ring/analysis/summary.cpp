@@ -34,6 +34,7 @@ Summary::Group& Summary::group(std::string_view category, std::string_view name)
   auto [place, fresh] = groups_.try_emplace(std::move(key));
   if (fresh) {
     place->second.category = category, place->second.name = name;
+    in_order_.push_back(&place->second);
     key_bytes_ += place->first.size();
     overflow_groups_ += full;
   }
@@ -102,6 +103,13 @@ void Summary::add(const Table& all, const Table& selected) {
     }
     if (const int64_t id = all.id.at(row)) child_time_.add_span(id, start, end, account);
   }
+}
+
+void Summary::merge(std::string_view category, std::string_view name, std::string_view durations,
+                    Int128 self) {
+  Group& merged = group(category, name);
+  merged.durations.merge(durations);
+  merged.in_window += self;
 }
 
 Gpus Summary::end_process() {

@@ -38,7 +38,12 @@ class Summary {
   // Returns the process's GPUs.
   Gpus end_process();
 
-  std::unordered_map<std::string, Group>& groups() { return groups_; }
+  // Adds a group of another summary, which saw other processes.
+  void merge(std::string_view category, std::string_view name, std::string_view durations,
+             Int128 self);
+
+  // In the order in which they first came, which decides those that get a row of their own.
+  const std::vector<Group*>& groups() { return in_order_; }
   uint64_t unfinished() const { return unfinished_; }
 
  private:
@@ -47,6 +52,7 @@ class Summary {
   Options options_;
   Communicates communicates_;
   std::unordered_map<std::string, Group> groups_;
+  std::vector<Group*> in_order_;
   size_t key_bytes_ = 0, overflow_groups_ = 0;
   Gpus gpus_;
   ChildTime child_time_;

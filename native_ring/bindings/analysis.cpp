@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
+#include <type_traits>
 
 #include "analysis/csv.hpp"
 #include "analysis/overview/writer.hpp"
@@ -24,8 +25,10 @@ namespace {
 
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
-nb::object to_int(Int128 number) {
-  return nb::int_(static_cast<int64_t>(number >> 64)) << nb::int_(64) |
+template <typename Wide>
+nb::object to_int(Wide number) {
+  using High = std::conditional_t<std::is_same_v<Wide, Int128>, int64_t, uint64_t>;
+  return nb::int_(static_cast<High>(number >> 64)) << nb::int_(64) |
          nb::int_(static_cast<uint64_t>(number));
 }
 
@@ -54,14 +57,36 @@ nb::list devices_of(Summary& summary) {
 
 nb::list groups_of(Summary& summary) {
   nb::list rows;
-  for (auto& [key, group] : summary.groups()) {
-    Durations& times = group.durations;
+  for (Summary::Group* group : summary.groups()) {
+    Durations& times = group->durations;
+    const Durations::Sums& sums = times.sums();
+    const nb::object squares =
+        nb::int_(sums.squares_high) << nb::int_(128) | to_int(sums.squares_low);
     rows.append(nb::make_tuple(
-        group.category, group.name, times.calls(), to_int(times.total()), times.min(), times.max(),
-        times.calls() > 1 ? nb::cast(times.stddev()) : nb::none(),
-        to_int(group.in_window - group.in_children), times.percentile(50), times.percentile(99)));
+        group->category, group->name, sums.calls, to_int(sums.total), sums.min, sums.max, squares,
+        to_int(group->in_window - group->in_children), times.percentile(50), times.percentile(99)));
   }
   return rows;
+}
+
+nb::list packed_groups_of(Summary& summary) {
+  nb::list rows;
+  for (const Summary::Group* group : summary.groups()) {
+    const std::string durations = group->durations.packed();
+    const Int128 self = group->in_window - group->in_children;
+    rows.append(nb::make_tuple(group->category, group->name,
+                               nb::bytes(durations.data(), durations.size()),
+                               static_cast<int64_t>(self >> 64), static_cast<uint64_t>(self)));
+  }
+  return rows;
+}
+
+void merge_groups(Summary& summary, const nb::list& groups) {
+  using Packed = std::tuple<std::string_view, std::string_view, nb::bytes, int64_t, uint64_t>;
+  for (const nb::handle group : groups) {
+    const auto [category, name, durations, high, low] = nb::cast<Packed>(group);
+    summary.merge(category, name, {durations.c_str(), durations.size()}, Int128{high} << 64 | low);
+  }
 }
 
 }  // namespace
@@ -77,6 +102,8 @@ void bind_analysis(nb::module_& module) {
       .def("add", &Summary::add, WithoutGil())
       .def("end_process", devices_of)
       .def("groups", groups_of)
+      .def("packed_groups", packed_groups_of)
+      .def("merge", merge_groups)
       .def_prop_ro("unfinished", &Summary::unfinished);
 
   nb::class_<WriterOptions>(module, "WriterOptions").def(nb::init<int, size_t, int64_t, int64_t>());

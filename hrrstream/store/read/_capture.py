@@ -4,9 +4,9 @@ import copy
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import msgspec
 
@@ -21,6 +21,8 @@ from hrrstream.store.format._clocks import Clock
 from hrrstream.store.read._inventory import Inventory
 from hrrstream.store.read._losses import unattributed_losses
 from hrrstream.store.read._recording import Recording
+
+_T = TypeVar("_T")
 
 
 class StoredCapture:
@@ -104,6 +106,12 @@ class StoredCapture:
         view._filter = filter
         vars(view).pop("processes", None)
         return view
+
+    def _map(
+        self, read: Callable[["StoredCapture", list[int]], Iterable[_T]], processes: list[int]
+    ) -> Iterable[_T]:
+        """What `read` gives for these processes, in order. A cluster calls it for parts of them."""
+        return read(self, processes)
 
     def _recordings(self) -> list[Recording]:
         return [each for each in self._inventory.recordings if _selects(self._filter, each)]

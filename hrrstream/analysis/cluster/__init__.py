@@ -1,0 +1,1 @@
+"""Reading a capture on the workers of a Dask cluster."""
