@@ -58,9 +58,9 @@ def gist_of(crash: Record) -> str:
     said, _, quoted = field(crash, "message").partition(_QUOTED_TRACEBACK)
     # A worker's traceback ends in its own exception, whose lines are not indented.
     original = [line for line in quoted.splitlines() if line[:1].strip()]
-    gist = next(iter(original[-1:] or said.strip().splitlines()), "").removeprefix(
-        f"{crash.name}: "
-    )
+    # torchrun's message begins with a rule of equals signs.
+    worded = [line for line in said.strip().splitlines() if line.strip("=-* ")]
+    gist = next(iter(original[-1:] or worded), "").removeprefix(f"{crash.name}: ")
     return gist if len(gist) <= _LONGEST_GIST else gist[: _LONGEST_GIST - 3] + "..."
 
 

@@ -159,7 +159,9 @@ def _site(error: BaseException) -> str:
             file, _, rest = line.partition('", line ')
             if (number := rest.partition(",")[0]).isdecimal():
                 places.append((file, int(number)))
-    libraries = ("<frozen ", sys.modules["os"].__file__.removesuffix("os.py"))  # type: ignore[union-attr]
+    standard = sys.modules["os"].__file__.removesuffix("os.py")  # type: ignore[union-attr]
+    # Our wrappers are on the stack too, and in a source tree they are not under site-packages.
+    libraries = ("<frozen ", standard, __file__.removesuffix("_crash.py"))
     own = [x for x in places if not x[0].startswith(libraries) and "-packages/" not in x[0]]
     return "{}:{}".format(*(own or places)[-1]) if places else ""
 

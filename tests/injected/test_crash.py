@@ -48,6 +48,17 @@ def test_an_exception_has_its_causes_and_notes_and_no_variables(tmp_path):
     assert "hunter2" not in str(row.args)
 
 
+def test_neither_our_wrappers_nor_a_rule_stand_for_the_crash(tmp_path):
+    source = """
+        import hrrstream.injected as ours
+        wrapper = compile("raise OSError('=====\\\\ntrain.py FAILED')", ours.__file__, "exec")
+        exec(wrapper)
+    """
+    (row,) = crashes_of(tmp_path, source, compare=False)
+    assert line_at(row) == "exec(wrapper)"
+    assert "crash OSError: train.py FAILED, at" in cli("status", tmp_path / "run").stdout
+
+
 def test_replaced_hooks_run_as_before_even_if_they_never_return(tmp_path):
     source = """
         import _thread, os, sys, threading
