@@ -86,9 +86,22 @@ def c_program(directory, source, name="job.cpp", flags=()):
     return [str(program)]
 
 
+def sections(page):
+    """The text under each heading of a page of the manual, by the anchor that GitHub gives it."""
+    found, anchor, in_code = {}, "", False
+    for line in (ROOT / page).read_text().splitlines(keepends=True):
+        in_code ^= line.startswith("```")
+        if line.startswith("#") and not in_code:
+            anchor = re.sub(r"[^\w -]", "", line).strip().lower().replace(" ", "-")
+        found[anchor] = found.get(anchor, "") + line
+    return found
+
+
 def blocks(page, language):
-    """The examples of a page of the manual."""
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
+    """The examples of a page of the manual, or of one section, as in `docs/sinks.md#otlp`."""
+    page, _, anchor = page.partition("#")
+    text = sections(page)[anchor] if anchor else (ROOT / page).read_text()
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.S | re.M)
 
 
 def unshare(*flags):

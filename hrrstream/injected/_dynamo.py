@@ -2,6 +2,11 @@
 
 Dynamo cannot look into native functions, and would end its graph at each. It traces these
 stand-ins instead, which record nothing and so leave nothing in the graph.
+
+`enabled` is false in compiled code, so a costly field under it stays out of the graph. `flush`,
+`add_callback`, and the end of an operation that began outside break the graph, and then run. With
+PyTorch 2.6, so do a decorated generator and a span that was made outside. Non-strict export,
+torch.fx and torch.jit.trace run the Python code as they trace it, and so record that one run.
 """
 
 from typing import Any

@@ -1,4 +1,13 @@
-"""The `python` source: which functions to trace, and how the interpreter reports their calls."""
+"""The `python` source: which functions to trace, and how the interpreter reports their calls.
+
+Python 3.12 and later report calls through sys.monitoring, where code that is not traced runs at
+full speed after its first call. Python 3.11 has only the profile hook. There, `error` is always
+`BaseException` and is absent for generators, and threads that native code starts are not traced. A
+profiler together with a debugger or coverage tool ends a thread's tracing, and its open calls get
+the field `cut_short`. Calls in a subinterpreter are never traced.
+
+The source runs once in a process, so a second collector's `include` and `exclude` have no effect.
+"""
 
 import _thread
 import atexit

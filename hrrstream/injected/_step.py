@@ -1,4 +1,8 @@
-"""The `step` source: a span from the end of each training step to the end of the next."""
+"""The `step` source: a span from the end of each training step to the end of the next.
+
+A step is nobody's parent. A compiled `optimizer.step` counts unless the whole call becomes part of
+a graph, which PyTorch's own optimizers never do.
+"""
 
 import atexit
 import functools

@@ -2,6 +2,11 @@
 
 Only `call_soon` knows when a task became ready, so the loop's is wrapped. Task factories, and the
 tasks' types and coroutines, stay as they are.
+
+It works on uvloop too. A `task` span has the fields `task` (its name) and `error`, and callbacks
+that belong to no task are not recorded. A task that was running already has the field
+`began_earlier`. Such a task, like an eager one, is not the parent of its events. An eager task's
+first step is part of its creator's.
 """
 
 import asyncio

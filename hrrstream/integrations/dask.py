@@ -1,4 +1,24 @@
-"""Records a Dask cluster's queueing, compute, transfers, failures and lost workers."""
+"""Records a Dask cluster's queueing, compute, transfers, failures and lost workers.
+
+Spans are named after the prefix of the task's key. These are the categories and their fields:
+
+- `dask.queue` is a runnable task's wait, on the track `scheduler queue` or `worker queue`. It has
+  `key` and `until`, the task's next state.
+- `dask.compute` is one run of a task, and the parent of what that records. It has `key` and
+  `error`. A worker that is killed leaves it without a `dur`.
+- `dask.transfer` is a fetch from another worker, with `source`, `bytes`, `key_count` and the first
+  10 `keys`.
+- `dask` has the mark `task failed`, once retries are spent and for each dependent, with `key`,
+  `cause`, `worker`, `exception` and `workers_killed`.
+- `dask` also has the marks `worker joined`, `worker left` and `worker lost`, with `worker`. The
+  last two add `reason`, `processing_count`, the first 100 `processing`, `results_to_recompute` and
+  `scattered_lost`.
+
+The plugin's own collector runs in the scheduler's process, and serves the workers on that host. A
+worker elsewhere starts a collector process. The capture ends with the scheduler, with the next
+`TracePlugin`, or after `client.unregister_scheduler_plugin("hrrstream")`. `client.run(hs.flush)`
+brings it up to date.
+"""
 
 import asyncio
 import os

@@ -1,4 +1,8 @@
-"""`concurrent.futures` executors that record each call's time in the queue and its run."""
+"""`concurrent.futures` executors that record each call's time in the queue and its run.
+
+The worker records both spans, so a call that never starts leaves nothing. A chunk of a process
+pool's `map` is one call.
+"""
 
 import concurrent.futures
 import functools

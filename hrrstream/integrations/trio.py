@@ -1,4 +1,8 @@
-"""Records trio's tasks: a track for each, with its lifetime, its waits to run and its steps."""
+"""Records trio's tasks: a track for each, with its lifetime, its waits to run and its steps.
+
+trio does not tell instruments how a task ended, so a task has no field `error`. One that was
+running already has the field `began_earlier`, and is not the parent of its events.
+"""
 
 import trio
 from trio.lowlevel import Task

@@ -1,4 +1,4 @@
-"""docs/notebooks.md in a real kernel, and what it displays in Chromium."""
+"""The notebook of docs/analysis.md in a real kernel, and what it displays in Chromium."""
 
 import contextlib
 import os
@@ -60,14 +60,14 @@ def kernel(tmp_path_factory):
 def test_the_manual(kernel):
     """The import alone brings the magic, and loading it as well does no harm."""
     assert kernel.run("%%hrrstream\nimport asyncio\nawait asyncio.sleep(0)")["display_data"]
-    outputs = [kernel.run(cell) for cell in blocks("docs/notebooks.md", "python")]
+    outputs = [kernel.run(cell) for cell in blocks("docs/analysis.md", "python")]
     [shown] = outputs[1]["display_data"]
     assert re.match(r"before: 1 process, \d+ events", shown["data"]["text/plain"])
     assert "<iframe" in shown["data"]["text/html"]
     assert "The trace is complete" in shown["data"]["text/html"]  # Though the kernel lives on.
     assert "<iframe" in outputs[2]["execute_result"][0]["data"]["text/html"]
     assert "load" in outputs[3]["execute_result"][0]["data"]["text/plain"]
-    assert re.search(r"after.*\n.*before", outputs[-1]["execute_result"][0]["data"]["text/plain"])
+    assert re.search(r"load\W+3\b", outputs[-1]["execute_result"][0]["data"]["text/plain"])
 
 
 def test_a_cell_keeps_its_value_and_variables_and_can_be_run_again(kernel):

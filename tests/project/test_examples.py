@@ -1,4 +1,4 @@
-"""Runs the examples of python.md, sinks.md and live.md as they are written."""
+"""Runs the examples of api.md, sinks.md and live.md as they are written."""
 
 import os
 import re
@@ -9,11 +9,12 @@ import tomllib
 
 import pytest
 from collector.support import started, tell
-from helpers import ROOT, blocks, cli, need_program, python_program
+from helpers import blocks, cli, need_program, python_program
 
 import hrrstream as hs
 
-PAGES = ["docs/python.md", "docs/sinks.md", "docs/live.md"]
+# The network sinks' examples are run in tests/sinks/.
+PAGES = ["docs/api.md", "docs/sinks.md#files", "docs/sinks.md#writing-a-sink", "docs/live.md"]
 # Each example has a test below, which finds it by this text.
 SIGNS = {
     "python": [
@@ -27,7 +28,7 @@ SIGNS = {
         "hs.subscribe",
     ],
     "toml": ["entry-points"],
-    "sh": ["status run", "--tls-cert"],
+    "sh": ["--sink arrow", "status run", "--tree", "--tls-cert"],
 }
 
 SERVER = """
@@ -106,7 +107,7 @@ def test_callbacks(tmp_path):
 
 def test_opening_the_files_of_two_sinks(tmp_path):
     (tmp_path / "train.py").write_text(example("step.set("))
-    [command] = re.findall(r"^    (hrrstream capture .*)", (ROOT / PAGES[1]).read_text(), re.M)
+    command = example("--sink arrow", "sh").strip()
     output_of(tmp_path, f"{command}; mv hrrstream-* run")
     printed = run(tmp_path, example("read_ipc_stream") + "print(len(table), *map(len, frames))")
     in_table, in_file = map(int, printed.split())
@@ -145,7 +146,7 @@ def test_a_packaged_sink_and_its_contract(tmp_path):
 def test_watching_a_running_job(tmp_path):
     python_program(tmp_path, SERVER, "train.py")
     capture, status, tail, top = example("status run", "sh").splitlines()
-    [trees] = re.findall(r"^\$ (hrrstream tail .*)", (ROOT / PAGES[2]).read_text(), re.M)
+    trees = example("--tree", "sh").strip()
     with shell(tmp_path, capture) as job:
         job.stdout.readline()
         assert "rank 0 in load_batch (step=17)" in output_of(tmp_path, status)

@@ -1,4 +1,4 @@
-"""Imports and includes point down the house of docs/architecture.md."""
+"""Imports and includes point down the tables of docs/architecture.md."""
 
 import ast
 import collections

@@ -1,4 +1,11 @@
-"""`extract` and `rerun` on a real NVIDIA GPU of the Hopper generation."""
+"""`extract` and `rerun` on a real NVIDIA GPU of the Hopper generation.
+
+These ran on one H100 with driver 580, CUDA 13.0 and PyTorch 2.11. A training step of a four-layer
+GPT-2, which is not among them, gave the same 1.18 GiB over 288 launches; `extract` took 29 s and
+295 MiB of host memory. Only the mock driver has met a second GPU, managed and IPC memory, batched
+and 3D copies, and a launch that the recorder misses. Nothing has run with CUDA 12, on another
+architecture, with more than 10 GB, or with NVSHMEM, multicast memory or device-side launches.
+"""
 
 import os
 import re

@@ -430,8 +430,10 @@ def test_the_manuals_examples_and_the_default_ports(tmp_path):
         assert b"hrrstream_rows_total" in urllib.request.urlopen("http://127.0.0.1:9464").read()
     """
     python_program(tmp_path, job, "train.py")
-    capture, replay = blocks("docs/otlp.md", "sh")
-    capture = capture.splitlines()[1].replace("--sink archive", "--sink archive --sink prometheus")
+    capture, replay = blocks("docs/sinks.md#otlp", "sh")
+    capture = capture.partition("\n")[2].replace(
+        "--sink archive", "--sink archive --sink prometheus"
+    )
     driver = """
         import subprocess, sys
         from network_sinks import Backend, attributes

@@ -339,9 +339,11 @@ def test_the_manuals_alert_fires_in_prometheus_while_a_job_hangs(tmp_path):
     """Only the ports and the times differ from the manual."""
     prometheus = need_program("prometheus")
     python_program(tmp_path, HANGS, "train.py")
-    configuration, rules = blocks("docs/prometheus.md", "yaml")
+    configuration, rules = blocks("docs/sinks.md#prometheus", "yaml")
     (tmp_path / "hrrstream-rules.yml").write_text(rules.replace("> 300", "> 1"))
-    line = blocks("docs/prometheus.md", "sh")[0].splitlines()[1].replace("9464", "0?linger=1m")
+    line = (
+        blocks("docs/sinks.md#prometheus", "sh")[0].splitlines()[1].replace("9464", "0?linger=1m")
+    )
     env = with_our_programs() | {"RANK": "0", "WORLD_SIZE": "1"}
     with contextlib.ExitStack() as stack:
         job = stack.enter_context(started(["sh", "-c", line], cwd=tmp_path, env=env))
@@ -371,7 +373,7 @@ def test_the_manuals_alert_fires_in_prometheus_while_a_job_hangs(tmp_path):
         assert len(names) == len(ODD_NAMES) + 1
         assert names > {ODD_NAMES[0], "line\\nbreak\\r", "é☃", "step"}
         assert query('hrrstream_last_step{rank="0"}')[0]["value"][1] == "17"
-        for example in blocks("docs/prometheus.md", "promql")[0].splitlines():
+        for example in blocks("docs/sinks.md#prometheus", "promql")[0].splitlines():
             wait_until(lambda: query(example))  # noqa: B023
         lint = [need_program("promtool"), "check", "metrics"]
         subprocess.run(lint, input=get(f"http://{target}/metrics"), text=True, check=True)

@@ -149,7 +149,7 @@ def test_the_manuals_example_has_each_call_and_kernel_once(tracing, lib):
             hip.hipModuleLaunchKernel(load("gemm"), 1, 1, 1, 1, 1, 1, 0, c_void_p(3), None, None)
     """
     python_program(tracing.directory, program(lib, body), "train.py")
-    capture, summary, diagnose = blocks("docs/rocm.md", "sh")[0].splitlines()
+    capture, summary, diagnose = blocks("docs/gpu.md#amd", "sh")[0].splitlines()
     words = [x.replace("python", sys.executable) for x in capture.split()[1:]]
     cli(*words, cwd=tracing.directory)
     calls, rows = tracing.rows("hip"), tracing.rows("kernel")

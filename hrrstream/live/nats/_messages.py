@@ -1,4 +1,4 @@
-"""What travels over NATS: batches cut to fit, and collectors' reports. See docs/cluster.md."""
+"""What travels over NATS: batches cut to fit, and collectors' reports. See docs/protocol.md."""
 
 import zlib
 from collections.abc import Iterator, Mapping

@@ -71,7 +71,7 @@ class _ProcessObserver(Observer):
 PROCESS = Source(
     name="process",
     records="each process's lifetime, CPU, memory and I/O",
-    manual="capture.md",
+    manual="capture.md#processes",
     categories=(_categories.PROCESS,),
     why_silent="no process of the command was seen",
     default=True,

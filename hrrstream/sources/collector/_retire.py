@@ -5,7 +5,7 @@ from hrrstream.sources._source import Source
 RETIRE = Source(
     name="retire",
     records="a row for each id once nothing more can refer to it",
-    manual="sources.md",
+    manual="guarantees.md#order-and-time",
     categories=(),  # Its rows are a kind of their own, whatever the span's category.
     why_silent="the program ended no span",
 )

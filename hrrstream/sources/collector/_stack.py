@@ -1,4 +1,9 @@
-"""The `stack` source: the Python stacks of a process that stands still, read from outside."""
+"""The `stack` source: the Python stacks of a process that stands still, read from outside.
+
+With `--no-trace process`, only processes that load hrrstream are read. Under Yama's scope 1, a
+Python is readable once it has run our sitecustomize, which names the collector with PR_SET_PTRACER.
+That leaves out the host of a `Collector`, and Pythons that run with -I, -E or -S.
+"""
 
 import os
 import queue
@@ -197,7 +202,7 @@ def _find_reader() -> str:
 STACK = Source(
     name="stack",
     records="every thread's Python stack, once a process has stood still for 5 s",
-    manual="causes.md#stack",
+    manual="sources.md#stack",
     categories=(_categories.STACK,),
     why_silent=None,
     default=True,

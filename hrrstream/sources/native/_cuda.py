@@ -1,4 +1,20 @@
-"""The `cuda` and `cuda-api` sources, which one library serves."""
+"""The `cuda` and `cuda-api` sources, which one library serves.
+
+native_ring/sources/cuda/kinds.hpp says which switches of CUPTI a job survives. These limits follow:
+
+- A burst begins and ends only between calls that make or launch graphs, and such a call can wait a
+  few milliseconds for that. A launch at a burst's edge may be left out, or recorded as a whole
+  graph.
+- If one thread makes a graph in a burst while another is blocked in a graph's launch for over 1 s,
+  graphs are traced kernel by kernel from then on, and stay slow.
+- A process that began with whole graphs or sampling gets `cuda-api` only if it began with that too.
+  Its calls are sampled as well, but before CUPTI 13.5 their callbacks stay on between bursts.
+- From CUPTI 13.5 on, sampling can also begin after CUDA has started.
+
+We are CUPTI's only client even from CUDA 13.3, which can serve several. A later tool that asks to
+share it is refused, since CUPTI cannot go from one client to several. `jax.profiler` then comes in
+alone, and a tool that cannot do so has to run without this source.
+"""
 
 import os
 import subprocess
@@ -98,7 +114,7 @@ def _parse_sample(text: str) -> tuple[int, int]:
 CUDA = Source(
     name="cuda",
     records="kernels, copies and sets",
-    manual="cuda.md",
+    manual="gpu.md",
     categories=("kernel", "memcpy", "memset"),
     why_silent="the program ran no kernel, copy or set on an NVIDIA GPU",
     options=(
@@ -125,7 +141,7 @@ CUDA = Source(
 CUDA_API = Source(
     name="cuda-api",
     records="CUDA runtime and driver calls",
-    manual="cuda.md#api-calls",
+    manual="gpu.md#gpu-work",
     categories=("cuda",),
     why_silent="the program made no CUDA call",
     implies=("cuda",),

@@ -1,4 +1,8 @@
-"""The `hip` source."""
+"""The `hip` source.
+
+native_ring/sources/hip/calls.def is the table of calls and their fields. Calls that fail are tested
+against the real HIP 5.2 runtime with no GPU, and calls that succeed against a mock.
+"""
 
 import os
 import sys
@@ -28,7 +32,7 @@ def _find_runtime() -> None:
 HIP = Source(
     name="hip",
     records="HIP runtime calls",
-    manual="rocm.md#hip-calls",
+    manual="gpu.md#amd",
     categories=("hip",),
     why_silent="the program called no shared HIP runtime, or cleared LD_PRELOAD",
     routes=(preloaded(library("hip"), used_by=("/libamdhip64",)),),

@@ -1,4 +1,10 @@
-"""The `nccl` source."""
+"""The `nccl` source.
+
+NCCL 2.26 does not give a communicator's size, so its rows lack `group_size`, `members`, `peer` and
+a reduce-scatter's `bytes`. That is the RCCL of ROCm 7.0; ROCm 7.1 has 2.27. Before 2.28, NCCL does
+not say which operations are replays of a graph. RCCL turns some all-gathers into sends and
+receives.
+"""
 
 import contextlib
 import os

@@ -1,4 +1,15 @@
-"""The `rocm` source: a tool for AMD's rocprofiler-sdk."""
+"""The `rocm` source: a tool for AMD's rocprofiler-sdk.
+
+ROCm aborts a process in which the SDK or a listed tool does not load. So that is checked here
+before the job starts, and by native_ring/sources/rocm/guard.cpp in each process. A process that
+drops LD_PRELOAD and keeps the variable has only the first check. At exit the SDK may wait for work
+in flight, so a hung kernel can keep a process alive. With `c10d`, operations on AMD's GPUs are
+`queued`.
+
+The tests use a mock of the SDK, whose layouts are checked against the headers of HIP 7.1 and
+rocprofiler-sdk 1.2.1 from Triton's wheel. That wheel lacks the payloads of dispatches, copies and
+streams. They were compared with the SDK's source, and are tested where ROCM_PATH has them.
+"""
 
 import functools
 import os
@@ -99,7 +110,7 @@ _TOOL = ListVariable(
 ROCM = Source(
     name="rocm",
     records="kernels and copies of AMD GPUs",
-    manual="rocm.md",
+    manual="gpu.md#amd",
     categories=("kernel", "memcpy"),
     why_silent="the program ran nothing on an AMD GPU, or its HIP was built without "
     "rocprofiler-register, as Debian's and conda-forge's are; those need `--trace hip`",

@@ -7,7 +7,7 @@ from hrrstream.sources._source import Source
 CRASH = Source(
     name="crash",
     records="the exception that ends a Python process or thread",
-    manual="causes.md#crash",
+    manual="sources.md#crash",
     categories=(_categories.CRASH,),
     why_silent=None,
     default=True,

@@ -6,7 +6,7 @@ from hrrstream.sources._source import Source
 GC = Source(
     name="gc",
     records="Python's garbage collection pauses",
-    manual="python-sources.md",
+    manual="sources.md#gc",
     categories=("gc",),
     why_silent=f"no garbage collection ran in Python, or {PYTHON_NOT_REACHED}",
     default=True,

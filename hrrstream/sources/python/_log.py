@@ -6,7 +6,7 @@ from hrrstream.sources._source import Source
 LOG = Source(
     name="log",
     records="records of Python's logging",
-    manual="python-sources.md#log",
+    manual="sources.md#log",
     categories=("log",),
     why_silent=f"no logging record passed its logger's level, or {PYTHON_NOT_REACHED}",
     routes=(IN_PYTHON,),

@@ -6,7 +6,7 @@ from hrrstream.sources._source import Source
 OTEL = Source(
     name="otel",
     records="the spans of a program's OpenTelemetry SDK",
-    manual="python-sources.md#otel",
+    manual="sources.md#otel",
     categories=("otel", "otel.event"),
     why_silent=f"OpenTelemetry's Python SDK recorded no span, or {PYTHON_NOT_REACHED}",
     auto=True,

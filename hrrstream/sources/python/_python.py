@@ -6,7 +6,7 @@ from hrrstream.sources._source import Option, Source
 PYTHON = Source(
     name="python",
     records="Python function calls",
-    manual="python-sources.md#python",
+    manual="sources.md#python",
     categories=("python",),
     why_silent=f"no Python function matched --include and --exclude, or {PYTHON_NOT_REACHED}",
     options=(

@@ -8,7 +8,7 @@ from hrrstream.sources.python._torch import TORCH
 STEP = Source(
     name="step",
     records="training steps, from PyTorch's optimizers",
-    manual="python-sources.md#step",
+    manual="sources.md#step",
     categories=(_categories.STEP,),
     why_silent="no PyTorch optimizer made a step, the program records events named `step` itself, "
     f"or {PYTHON_NOT_REACHED}",

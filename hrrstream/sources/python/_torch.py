@@ -22,7 +22,7 @@ def _find_torch() -> None:
 TORCH = Source(
     name="torch",
     records="PyTorch ranges, optimizer steps, DataLoader waits and collectives",
-    manual="python-sources.md#torch",
+    manual="sources.md#torch",
     categories=("torch",),
     why_silent="the program used no record_function, optimizer, DataLoader or collective of "
     f"PyTorch, or {PYTHON_NOT_REACHED}",

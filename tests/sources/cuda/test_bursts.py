@@ -85,7 +85,7 @@ def test_the_manuals_trigger(tracing, mock):
         gpu.mock_call(RUNTIME, 3, 1, 21, 0)
         gpu.mock_call(RUNTIME, 1, 0, 22, 0); run("after"); gpu.mock_call(RUNTIME, 1, 1, 22, 0)
     """
-    [example] = (x for x in blocks("docs/cuda.md", "sh") if "trigger" in x)
+    [example] = blocks("docs/gpu.md#sampling-in-bursts", "sh")
     capture, trigger = (line.split() for line in example.splitlines())
     options = capture[capture.index("run") + 1 : capture.index("--")]
     options[-1] = options[-1].replace("60s", "never")

@@ -1,6 +1,10 @@
 """Writes a capture as a rocpd database (schema 3), laid out as `rocpd merge` leaves one.
 
 What the schema has no column for goes under `hrrstream` in `extdata`, where `import` finds it.
+
+Kernels and copies go to `rocpd_kernel_dispatch` and `rocpd_memory_copy`, imported allocations to
+`rocpd_memory_allocate`, other spans to `rocpd_region`, and all other rows to `rocpd_sample`.
+Importing the file gives the rows back, except that a parent in another process becomes fields.
 """
 
 import contextlib

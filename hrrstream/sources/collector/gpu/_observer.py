@@ -223,7 +223,7 @@ def _list_gpus() -> str:
 GPU = Source(
     name="gpu",
     records="GPUs' use, memory, power, throttling and errors",
-    manual="gpu-health.md",
+    manual="gpu.md#health",
     categories=(GPU_HEALTH,),
     why_silent=None,
     default=True,
