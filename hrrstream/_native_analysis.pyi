@@ -38,6 +38,9 @@ class Summary:
     @property
     def unfinished(self) -> int: ...
 
+DIGEST_KEYS: list[str]
+"""The fields that a Digester looks at."""
+
 class Digester:
     """Makes one process's digest. Its tuples are the fields of hrrstream/diagnosis/_digest.py."""
 

@@ -1,11 +1,12 @@
 """Types of the column half of `hrrstream._native`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 MAX_DECODED_BYTES: int
 HISTOGRAM_BITS: int
 PROCESS_CATEGORY: str
+BURST: str
 OBSERVED_CATEGORIES: list[str]
 GPU_WORK_CATEGORIES: list[str]
 
@@ -25,6 +26,8 @@ class Table:
     def first_seq(self) -> int: ...
     @property
     def next_seq(self) -> int: ...
+    @property
+    def has_shapes(self) -> bool: ...
     def __len__(self) -> int: ...
     def extent(self) -> _Extent: ...
     def latest_own_end(self) -> int | None: ...
@@ -104,17 +107,45 @@ class ContentWriter:
 
 def empty_table(first_seq: int, /) -> Table: ...
 def concat_tables(tables: list[Table], /) -> Table: ...
-def read_content(main: bytes, noise: bytes, declared_rows: int, /) -> tuple[bytes, Table, Table]:
+def read_content(
+    main: bytes, noise: bytes, declared_rows: int, columns: int, /
+) -> tuple[bytes, Table, Table]:
     """The description, rows and open spans. Raises DamagedContent."""
 
+def leading_description(start_of_main: bytes, /) -> bytes: ...
+
+# These are described in native_ring/columns/scan/matching.hpp.
+def matching_numbers(
+    table: Table, column: int, edges: Sequence[int], holds_least: bool, holds_null: bool, /
+) -> bytes: ...
+def matching_texts(
+    table: Table, column: int, edges: Sequence[str], holds_least: bool, holds_null: bool, /
+) -> bytes: ...
+def any_shape_matches(
+    table: Table, column: int, edges: Sequence[str], holds_least: bool, /
+) -> bool: ...
+def keep_rows(table: Table, row_mask: bytes, /) -> Table: ...
+def outline(table: Table, /) -> Table: ...
 def allow_vector_instructions(allowed: bool, /) -> bool:
     """Lets tests run the portable code. Returns whether vector instructions are now in use."""
 
-def export_schema() -> object: ...
-def export_array(table: Table, process: int, pid: int, rank: int | None) -> object:
+def export_schema(columns: Sequence[int] | None = None) -> object: ...
+def export_array(
+    table: Table, process: int, pid: int, rank: int | None, columns: Sequence[int] | None = None
+) -> object:
     """ValueError if a column would hold over 2 GiB of text."""
 
 def export_stream(schema: object, arrays: Iterator[object], /) -> object: ...
 def piece_ends(table: Table, max_bytes: int, /) -> list[int]: ...
-def import_array(schema: object, array: object, /) -> Table:
-    """Reads two capsules. ValueError if they do not hold an events table."""
+def import_array(
+    schema: object,
+    array: object,
+    columns: int = ...,
+    row_mask: bytes | None = None,
+    args: tuple[Sequence[str], Sequence[str]] | None = None,
+    first_seq: int = 0,
+) -> Table:
+    """Reads two capsules. ValueError if they do not hold an events table.
+
+    The other arguments are the ImportOptions of native_ring/columns/arrow/arrow.hpp.
+    """

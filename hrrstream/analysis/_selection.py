@@ -10,6 +10,7 @@ from hrrstream.analysis._caveats import losses, missing_ranks
 from hrrstream.model._batch import Batch
 from hrrstream.model._filter import Filter
 from hrrstream.model._structs import Process, with_valid_text
+from hrrstream.store.read._scan import Scan
 
 _T = TypeVar("_T")
 _PIECE_BYTES = 16 << 20
@@ -63,10 +64,13 @@ class Selection:
             *self.capture._inventory.unaligned(),
         ]
 
-    def batches(self, process: Process, *, with_open_spans: bool = False) -> Iterator[Batch]:
+    def batches(
+        self, process: Process, *, with_open_spans: bool = False, scan: Scan | None = None
+    ) -> Iterator[Batch]:
+        scan = scan and scan.adding(self.filter.columns())
         for recording in self.capture._recordings_of(process):
             for batch in recording.batches(
-                start_ts=self.filter.start_ts, end_ts=self.filter.end_ts
+                start_ts=self.filter.start_ts, end_ts=self.filter.end_ts, scan=scan
             ):
                 self.advance(len(batch))
                 if len(batch := batch._filter(self.filter)):

@@ -13,9 +13,9 @@ import duckdb
 import nanoarrow
 
 from hrrstream.analysis._capture import SqlCapture
-from hrrstream.model._coalesce import coalesced
+from hrrstream.analysis._pushdown import EventsSource, insert_origin, with_origin
 from hrrstream.model._errors import Error, UsageError
-from hrrstream.model._schema import arrow_stream, events_schema, processes_array
+from hrrstream.model._schema import processes_array
 from hrrstream.model._text import valid_text
 
 # What a signal's handler raises inside a table's stream comes back only as text.
@@ -48,7 +48,7 @@ def connect(capture: SqlCapture) -> duckdb.DuckDBPyConnection:
     connection = new_connection()
     processes = processes_array(capture.processes)
     if len(capture._inventory.paths) == 1:
-        connection.register("events", RescannableStream(capture.__arrow_c_stream__))
+        connection.register("events", EventsSource(capture, numbered=False))
         connection.register("processes", _rescannable(processes))
     else:
         _register_several(connection, capture, processes)
@@ -75,21 +75,11 @@ def _register_several(
     could not tell the events apart.
     """
     origins = capture._inventory.origins
-    schema = _with_origin(events_schema())
-
-    def pieces() -> Iterator[Any]:
-        for batch in coalesced(filter(len, capture.batches())):
-            origin = array("i", [origins[batch.process.process, batch.collector]])
-            for piece in batch.split():
-                yield _append_column(schema, piece, origin * len(piece))
-
     first = (capture._recordings_of(process)[0] for process in capture.processes)
     firsts = array("i", (origins[each.process.process, each.collector] for each in first))
     tables = {
-        "events": RescannableStream(lambda: arrow_stream(schema, pieces())),
-        "processes": _rescannable(
-            _append_column(_with_origin(processes.schema), processes, firsts)
-        ),
+        "events": EventsSource(capture, numbered=True),
+        "processes": _rescannable(insert_origin(with_origin(processes.schema), processes, firsts)),
     }
     names = ", ".join(quoted(valid_text(str(path))) for path in capture._inventory.paths)
     for name, table in tables.items():
@@ -98,17 +88,6 @@ def _register_several(
             f"create temp view {name} as "
             f"select * exclude (origin), [{names}][origin + 1] as capture from _{name}"
         )
-
-
-def _with_origin(schema: Any) -> Any:
-    origin = nanoarrow.Schema(nanoarrow.int32(), name="origin")
-    return nanoarrow.struct([*schema.fields, origin], nullable=False)
-
-
-def _append_column(schema: Any, table: Any, numbers: "array[int]") -> Any:
-    column = nanoarrow.c_array_from_buffers(nanoarrow.int32(), len(numbers), [None, numbers])
-    columns = [*nanoarrow.c_array(table).children, column]
-    return nanoarrow.c_array_from_buffers(schema, len(numbers), [None], children=columns)
 
 
 def quoted(text: str) -> str:

@@ -12,11 +12,13 @@ import msgspec
 from hrrstream import _native
 from hrrstream.analysis._caveats import sampling
 from hrrstream.analysis._selection import Selection
-from hrrstream.model._categories import PROCESS, names_collective
+from hrrstream.model._categories import BURST, PROCESS, names_collective
 from hrrstream.model._filter import Filter
 from hrrstream.model._roles import serves_another
+from hrrstream.model._schema import COLUMNS
 from hrrstream.model._structs import Process
 from hrrstream.model._text import format_duration
+from hrrstream.store.read._scan import Scan
 
 Grouping = Literal["name", "category", "rank", "process"]
 Row = dict[str, Any]
@@ -36,6 +38,8 @@ GPU_COLUMNS = (
 _FOREVER = 2**63 - 1
 _MOST_ROWS = 250_000
 _LEAST_ROWS_AN_OWNER = 1000
+# What native_ring/analysis/summary.cpp reads.
+_SCAN = Scan(frozenset(COLUMNS) - {"tid", "external", "value"}, args_of=((BURST,), ()))
 _communicates = functools.lru_cache(maxsize=4096)(names_collective)
 
 
@@ -84,7 +88,7 @@ def _tallies(by: Grouping, most_rows: int, selection: Selection) -> Iterator[_Ta
     for owner, processes in _owners(selection.processes, by).items():
         totals, gpus = _new_totals(wanted, by, most_rows), list[Row]()
         for process in processes:
-            for batch in around.batches(process):
+            for batch in around.batches(process, scan=_SCAN.adding(wanted.columns())):
                 chosen = batch if around.filter == wanted else batch._filter(wanted)
                 totals.add(batch._table, chosen._table)
             if open_spans := selection.open_spans(process):

@@ -15,9 +15,12 @@ from hrrstream import _native
 from hrrstream.model import _categories as categories
 from hrrstream.model._batch import Batch
 from hrrstream.model._structs import Process, Record
+from hrrstream.store.read._scan import Scan
 
 _EVIDENCE = categories.OBSERVED | {categories.CRASH, categories.STACK, categories.GPU_HEALTH}
 _MOST_KEPT = 4096
+SCAN = Scan(args_of=(tuple(_native.DIGEST_KEYS), tuple(_EVIDENCE)))
+"""All that a Digester needs, the rows that it keeps whole included."""
 
 
 class Role(enum.IntEnum):

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable, Iterator
 
 from hrrstream.analysis._selection import Selection
-from hrrstream.diagnosis._digest import Budget, Cut, Digest, Digester
+from hrrstream.diagnosis._digest import SCAN, Budget, Cut, Digest, Digester
 from hrrstream.live._feed import FeedEnded, Gap
 from hrrstream.live._states import ProcessState
 from hrrstream.live.client._endpoint import Endpoint, open_feed
@@ -23,7 +23,7 @@ def digest_selection(selection: Selection, cut: Cut = Cut.AT_STEPS_OR_ROUNDS) ->
 def _digests(budget: Budget, cut: Cut, selection: Selection) -> Iterator[Digest]:
     for process in selection.processes:
         digester = Digester(process, budget, cut)
-        for batch in selection.batches(process, with_open_spans=True):
+        for batch in selection.batches(process, with_open_spans=True, scan=SCAN):
             digester.add(batch)
         yield digester.finish()
 

@@ -12,7 +12,14 @@ from hrrstream import _native
 from hrrstream.model._categories import BACKGROUND, COLLECTIVE, OBSERVED, STEP
 from hrrstream.model._errors import Error, UsageError
 from hrrstream.model._filter import Filter
-from hrrstream.model._frame import Bytes, Description, checked_level, decode_frame, encode_frame
+from hrrstream.model._frame import (
+    ALL_COLUMNS,
+    Bytes,
+    Description,
+    FrameContent,
+    checked_level,
+    encode_frame,
+)
 from hrrstream.model._stats import Stats
 from hrrstream.model._structs import Process, Record
 
@@ -89,9 +96,13 @@ class Batch:
     @classmethod
     def decode(cls, frame: Bytes) -> Batch:
         """The inverse of `encode`. Raises an Error if the frame is damaged or too new."""
-        header, description, table, open_table = decode_frame(frame)
+        return cls._from_content(FrameContent(frame))
+
+    @classmethod
+    def _from_content(cls, content: FrameContent, columns: int = ALL_COLUMNS) -> Batch:
+        description, table, open_table = content.read(columns)
         identity = (description.process, description.collector, description.sequence)
-        return cls(table, *identity, open_table=open_table, final=header.final)
+        return cls(table, *identity, open_table=open_table, final=content.header.final)
 
     def encode(self, level: int = 1) -> bytes:
         """The archive's frame, which holds all of the batch but its blobs.
@@ -239,6 +250,10 @@ class Batch:
         if stop - start == len(self):
             return self
         return self._replace(table=self._table.slice(start, stop))
+
+    def _outline(self) -> Batch:
+        """What is left without the rows, and their kinds, categories and names if those are few."""
+        return self._replace(table=_native.outline(self._table))
 
     def _from_seq(self, seq: int) -> Batch:
         """The rows whose seq is this or more."""

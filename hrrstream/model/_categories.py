@@ -1,6 +1,6 @@
 """What the categories of rows mean.
 
-Native code needs the first three too, so they are defined in native_ring/columns/categories.hpp.
+Native code needs the first four too, so they are defined in native_ring/columns/categories.hpp.
 """
 
 import re
@@ -14,6 +14,8 @@ OBSERVED = frozenset(_native.OBSERVED_CATEGORIES)
 """The collector observes these from outside, so they never show that a process makes progress."""
 GPU_WORK = frozenset(_native.GPU_WORK_CATEGORIES)
 """These spans ran on a GPU, and not on the thread that launched them."""
+BURST = _native.BURST
+"""The field by which sampled GPU work tells when it was recorded."""
 COLLECTIVE = "collective"
 MPI_CALL = "mpi"
 """Numbered collectives and transfers, in one shape whichever library or file they come from."""

@@ -37,6 +37,18 @@ class Filter(msgspec.Struct, frozen=True, omit_defaults=True):
             not self.pids or process.pid in self.pids
         )
 
+    def columns(self) -> set[str]:
+        """Those that `select` looks at."""
+        has_window = (self.start_ts, self.end_ts) != (None, None)
+        needs = {
+            "name": self.names,
+            "category": self.categories,
+            "external": self.externals,
+            "ts": has_window,
+            "dur": has_window or self.slower_than_ns is not None,
+        }
+        return {column for column, needed in needs.items() if needed}
+
     def select(self, table: Table, *, still_open: bool = False) -> Table:
         """The matching rows of an admitted process. Open spans may yet turn out slow."""
         if not len(table) or not self._tells_rows_apart():

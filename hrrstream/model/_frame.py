@@ -18,6 +18,7 @@ MAJOR, MINOR = 1, 0
 MAX_ROWS = 2**22
 MAX_FRAME_SIZE = _native.MAX_DECODED_BYTES + 2**24
 """The most content, and what zstd may add to content that does not compress."""
+ALL_COLUMNS = 2**32 - 1
 COMPACT_LEVEL = 15
 """The level for data that is written once, in no hurry, and kept."""
 
@@ -27,6 +28,8 @@ HEADER_SIZE = _FIELDS.size + _CHECKSUM_SIZE
 # To zstd the header is a skippable frame, which starts with one of 16 magic numbers and a length.
 MAGIC = struct.pack("<II4s", 0x184D2A5B, HEADER_SIZE - 8, b"HRRZ")
 _FINAL, _UNENDED = 1, 2
+_USUAL_DESCRIPTION_BYTES = 64 << 10
+_DAMAGE = zstandard.ZstdError, ValueError, RecursionError, msgspec.DecodeError
 
 
 class DamagedFrame(Error):
@@ -97,6 +100,10 @@ class _Codec:
             if not parameters.has_checksum:
                 raise ValueError("it has no checksum")
             return self._decompressor.decompress(part, allow_extra_data=False)
+
+    def start_of(self, part: memoryview, size: int) -> bytes:
+        with self._decompressor.stream_reader(part) as reader:
+            return reader.read(size)
 
 
 def _borrow_codec() -> _Codec:
@@ -174,25 +181,49 @@ def encode_frame(
     return b"".join((header, main, noise))
 
 
-def decode_frame(frame: Bytes) -> tuple[FrameHeader, Description, _native.Table, _native.Table]:
-    """The header, description, rows and open spans of exactly one frame."""
-    header = read_header(frame)
-    if len(frame) != header.size:
-        raise DamagedFrame(f"the frame has {len(frame):,} bytes, but declares {header.size:,}")
-    main_end = HEADER_SIZE + header.main_size
+class FrameContent:
+    """Exactly one frame, decompressed and so checked. Its methods raise DamagedFrame too."""
+
+    def __init__(self, frame: Bytes) -> None:
+        self.header = header = read_header(frame)
+        if len(frame) != header.size:
+            raise DamagedFrame(f"the frame has {len(frame):,} bytes, but declares {header.size:,}")
+        main_end, limit = HEADER_SIZE + header.main_size, _native.MAX_DECODED_BYTES
+        try:
+            with memoryview(frame) as view, _borrow_codec() as codec:
+                self._main = codec.decompress(view[HEADER_SIZE:main_end], limit)
+                self._noise = codec.decompress(view[main_end:], limit - len(self._main))
+        except _DAMAGE as error:
+            raise DamagedFrame(f"the frame is damaged: {error}") from None
+
+    def read(self, columns: int = ALL_COLUMNS) -> tuple[Description, _native.Table, _native.Table]:
+        """The description, rows and open spans. `columns` has a bit for each column to decode.
+
+        With none, the rows' table has only their shapes.
+        """
+        declared = self.header.rows if columns else 0
+        try:
+            packed, rows, open_spans = _native.read_content(
+                self._main, self._noise, declared, columns
+            )
+            description = _description_decoder.decode(packed)
+            check_numbers(description.process)
+        except _DAMAGE as error:
+            raise DamagedFrame(f"the frame is damaged: {error}") from None
+        # There are fewer rows than declared when those of unknown kinds were skipped.
+        if len(rows) > declared or len(open_spans) > self.header.open_spans:
+            raise DamagedFrame("the frame holds more rows than it declares")
+        return description, rows, open_spans
+
+
+def unchecked_description(frame: bytes) -> Description | None:
+    """Decompresses only the start of a frame, where no checksum can tell whether it is intact."""
     try:
-        with memoryview(frame) as view, _borrow_codec() as codec:
-            main = codec.decompress(view[HEADER_SIZE:main_end], _native.MAX_DECODED_BYTES)
-            noise = codec.decompress(view[main_end:], _native.MAX_DECODED_BYTES - len(main))
-        packed, rows, open_spans = _native.read_content(main, noise, header.rows)
-        description = _description_decoder.decode(packed)
-        check_numbers(description.process)
-    except (zstandard.ZstdError, ValueError, RecursionError, msgspec.DecodeError) as error:
-        raise DamagedFrame(f"the frame is damaged: {error}") from None
-    # There are fewer rows than declared when those of unknown kinds were skipped.
-    if len(rows) > header.rows or len(open_spans) > header.open_spans:
-        raise DamagedFrame("the frame holds more rows than it declares")
-    return header, description, rows, open_spans
+        with _borrow_codec() as codec:
+            start = codec.start_of(memoryview(frame)[HEADER_SIZE:], _USUAL_DESCRIPTION_BYTES)
+        return _description_decoder.decode(_native.leading_description(start))
+    except _DAMAGE:
+        return None
 
 
 def _with_checksum(fields: bytes) -> bytes:

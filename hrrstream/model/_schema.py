@@ -10,11 +10,23 @@ from hrrstream.model._batch import Batch
 from hrrstream.model._errors import Error
 from hrrstream.model._structs import Process, with_valid_text
 
+COLUMNS = (
+    *("ts", "dur", "kind", "category", "name", "process", "seq", "pid", "tid", "rank", "track"),
+    *("id", "parent", "parent_process", "external", "value", "args"),
+)
+"""Those of the events table. Native code knows them by their places here."""
+COLUMN_NUMBERS = {name: number for number, name in enumerate(COLUMNS)}
 
-def events_schema() -> Any:
+
+def column_bits(columns: Iterable[str]) -> int:
+    return sum(1 << COLUMN_NUMBERS[name] for name in set(columns))
+
+
+def events_schema(columns: Sequence[int] | None = None) -> Any:
+    """With `columns` it has only those, and `kind`, `category` and `name` are dictionaries."""
     import nanoarrow as na
 
-    return na.Schema(na.c_schema(_native.export_schema()))
+    return na.Schema(na.c_schema(_native.export_schema(columns)))
 
 
 def processes_schema() -> Any:
@@ -81,10 +93,15 @@ def _column(schema: Any, values: Sequence[Any]) -> Any:
     return na.c_array_from_buffers(schema, len(values), [None, offsets], children=children)
 
 
-def batch_from_arrow(array: Any, process: Process, collector: str, sequence: int) -> Batch:
-    """The Batch that gave this record batch of one process's events."""
+def batch_from_arrow(
+    array: Any, process: Process, collector: str, sequence: int, **options: Any
+) -> Batch:
+    """The Batch that gave this record batch of one process's events.
+
+    `options` are those of `_native.import_array`.
+    """
     try:
-        table = _native.import_array(*array.__arrow_c_array__())
+        table = _native.import_array(*array.__arrow_c_array__(), **options)
     except ValueError as error:
         raise Error(f"this is not a table of hrrstream events: {error}") from None
     return Batch(table, process, collector, sequence)

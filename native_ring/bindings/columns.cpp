@@ -20,9 +20,6 @@ namespace nb = nanobind;
 using namespace nb::literals;
 using Shared = std::shared_ptr<Table>;
 
-nb::bytes to_bytes(std::string_view view) { return nb::bytes(view.data(), view.size()); }
-std::string_view to_view(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-
 std::vector<std::string> to_list(std::span<const std::string_view> words) {
   return {words.begin(), words.end()};
 }
@@ -117,9 +114,12 @@ nb::tuple write_content(ContentWriter& writer, const nb::bytes& description, con
                         extent_tuple(covered));
 }
 
-nb::tuple read_content(const nb::bytes& main, const nb::bytes& noise, size_t declared_rows) {
+nb::tuple read_content(const nb::bytes& main, const nb::bytes& noise, size_t declared_rows,
+                       uint32_t columns) {
   const std::string_view main_view = to_view(main), noise_view = to_view(noise);
-  Frame frame = over_rows(declared_rows, [&] { return read_frame(main_view, noise_view); });
+  Frame frame = over_rows(declared_rows, [&] {
+    return read_frame(main_view, noise_view, kMaxDecodedBytes, {columns});
+  });
   return nb::make_tuple(to_bytes(frame.description), std::make_shared<Table>(std::move(frame.rows)),
                         std::make_shared<Table>(std::move(frame.open_spans)));
 }
@@ -136,6 +136,7 @@ void bind_columns(nb::module_& module) {
   module.attr("MAX_DECODED_BYTES") = kMaxDecodedBytes;
   module.attr("HISTOGRAM_BITS") = kHistogramBits;
   module.attr("PROCESS_CATEGORY") = kProcessCategory;
+  module.attr("BURST") = kBurst;
   module.attr("OBSERVED_CATEGORIES") = to_list(kObservedCategories);
   module.attr("GPU_WORK_CATEGORIES") = to_list(kGpuWorkCategories);
 
@@ -161,6 +162,7 @@ void bind_columns(nb::module_& module) {
            })
       .def("unended_spans", derived(unended_spans))
       .def("names", distinct_names)
+      .def_prop_ro("has_shapes", [](const Table& table) { return !table.shapes.empty(); })
       .def("stats", stats_rows)
       .def("histograms", histogram_rows)
       .def("of_kinds", derived(select_kinds))
@@ -201,6 +203,7 @@ void bind_columns(nb::module_& module) {
   module.def("allow_vector_instructions", allow_vector_instructions);
   bind_arrow(module);
   bind_row_builder(module);
+  bind_scan(module);
 }
 
 }  // namespace hrrs

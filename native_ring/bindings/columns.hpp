@@ -6,12 +6,26 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string_view.h>
 
+#include "columns/scan/column_set.hpp"
 #include "columns/table.hpp"
 
 namespace hrrs {
 
 void bind_arrow(nanobind::module_& module);
 void bind_row_builder(nanobind::module_& module);
+void bind_scan(nanobind::module_& module);
+
+inline nanobind::bytes to_bytes(std::string_view view) {
+  return nanobind::bytes(view.data(), view.size());
+}
+inline std::string_view to_view(const nanobind::bytes& bytes) {
+  return {bytes.c_str(), bytes.size()};
+}
+
+inline ColumnId column_numbered(size_t number) {
+  if (number >= kColumnCount) throw nanobind::index_error("there is no such column");
+  return ColumnId(number);
+}
 
 // Runs `work` without the GIL if it covers many rows. For a few, taking the GIL back from a busy
 // thread would cost far more than the work.

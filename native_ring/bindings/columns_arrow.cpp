@@ -1,4 +1,6 @@
 // The capsules of Arrow's PyCapsule interface.
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <cerrno>
@@ -100,18 +102,49 @@ struct Stream {
   }
 };
 
+using Columns = std::optional<std::vector<size_t>>;
+using Texts = std::vector<std::string>;
+
+ArrowLayout layout_of(const Columns& columns) {
+  if (!columns) return ArrowLayout::whole();
+  ArrowLayout layout{{}, true};
+  for (const size_t number : *columns) layout.columns.push_back(column_numbered(number));
+  return layout;
+}
+
+std::shared_ptr<Table> import_capsules(nb::handle schema_capsule, nb::handle array_capsule,
+                                       uint32_t columns, const std::optional<nb::bytes>& row_mask,
+                                       const std::optional<std::pair<Texts, Texts>>& args,
+                                       int64_t first_seq) {
+  const auto& schema = inside<ArrowSchema>(schema_capsule);
+  const auto& array = inside<ArrowArray>(array_capsule);
+  ImportOptions options{{columns}, {}, {}, first_seq};
+  if (row_mask) options.row_mask = to_view(*row_mask);
+  if (args) options.args = ArgsOfInterest{args->first, args->second};
+  return over_rows(size_t(array.length),
+                   [&] { return std::make_shared<Table>(import_array(schema, array, options)); });
+}
+
 }  // namespace
 
 void bind_arrow(nb::module_& module) {
-  module.def("export_schema", [] { return make_capsule<ArrowSchema>(export_schema); });
+  module.def(
+      "export_schema",
+      [](const Columns& columns) {
+        return make_capsule<ArrowSchema>(
+            [&](auto& out) { export_schema(out, layout_of(columns)); });
+      },
+      "columns"_a = nb::none());
   module.def(
       "export_array",
-      [](const Table& table, int64_t process, int64_t pid, std::optional<int64_t> rank) {
+      [](const Table& table, int64_t process, int64_t pid, std::optional<int64_t> rank,
+         const Columns& columns) {
+        const ArrowLayout layout = layout_of(columns);
         return make_capsule<ArrowArray>([&](ArrowArray& out) {
-          over_rows(table.rows(), [&] { export_array(table, {process, pid, rank}, out); });
+          over_rows(table.rows(), [&] { export_array(table, {process, pid, rank}, out, layout); });
         });
       },
-      "table"_a, "process"_a, "pid"_a, "rank"_a.none());
+      "table"_a, "process"_a, "pid"_a, "rank"_a.none(), "columns"_a = nb::none());
   module.def("export_stream", [](nb::object schema, nb::iterator arrays) {
     return make_capsule<ArrowArrayStream>([&](ArrowArrayStream& out) {
       out = {Stream::get_schema, Stream::get_next, Stream::get_last_error, Stream::release,
@@ -121,12 +154,8 @@ void bind_arrow(nb::module_& module) {
   module.def("piece_ends", [](const Table& table, size_t max_bytes) {
     return over_rows(table.rows(), [&] { return piece_ends(table, max_bytes); });
   });
-  module.def("import_array", [](nb::handle schema_capsule, nb::handle array_capsule) {
-    const auto& schema = inside<ArrowSchema>(schema_capsule);
-    const auto& array = inside<ArrowArray>(array_capsule);
-    return over_rows(size_t(array.length),
-                     [&] { return std::make_shared<Table>(import_array(schema, array)); });
-  });
+  module.def("import_array", import_capsules, "schema"_a, "array"_a, "columns"_a = ColumnSet().bits,
+             "row_mask"_a = nb::none(), "args"_a = nb::none(), "first_seq"_a = 0);
 }
 
 }  // namespace hrrs

@@ -11,6 +11,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/columns.hpp"
 #include "bindings/module.hpp"
 
 namespace nb = nanobind;
@@ -88,6 +89,7 @@ nb::list list_gpus(const Digest& digest) {
 }  // namespace
 
 void bind_digest(nb::module_& module) {
+  module.attr("DIGEST_KEYS") = std::vector(Digest::keys().begin(), Digest::keys().end());
   nb::class_<Digest>(module, "Digester")
       .def("__init__",
            [](Digest* self, int64_t pid, size_t periods, size_t operations, size_t window,
@@ -95,12 +97,16 @@ void bind_digest(nb::module_& module) {
              new (self) Digest(
                  pid, {periods, operations, window, least_precedence},
                  [role_of](std::string_view category, std::string_view name) {
+                   const nb::gil_scoped_acquire locked;
                    return Role(nb::cast<int>(role_of(category, name)));
                  },
                  std::move(loads));
            })
-      .def("add", [](Digest& self,
-                     const Table& table) { return std::make_shared<Table>(self.add(table)); })
+      .def("add",
+           [](Digest& self, const Table& table) {
+             return over_rows(table.rows(),
+                              [&] { return std::make_shared<Table>(self.add(table)); });
+           })
       .def("finish", &Digest::finish)
       .def("names", list_names)
       .def("channels", list_channels)

@@ -1,5 +1,6 @@
 #include "columns/row_writer.hpp"
 
+#include <algorithm>
 #include <stdexcept>
 
 namespace hrrs {
@@ -42,7 +43,7 @@ void RowWriter::finish_row(const Row& row) {
   }
   Table& table = builder_.table;
   const size_t index = table.rows();
-  table.shape.push_back(builder_.shape(row.kind, row.category, row.name, columns_));
+  finish_shape(row.kind, row.category, row.name);
   table.ts.push_back(row.ts);
   table.tid.push_back(row.tid);
   table.dur_plus_one.set(index, row.dur.value_or(-1) + 1);
@@ -52,6 +53,18 @@ void RowWriter::finish_row(const Row& row) {
   table.track.set(index, row.track);
   table.external.set(index, row.external);
   table.value.set(index, std::bit_cast<int64_t>(row.value.value_or(0)));
+}
+
+void RowWriter::finish_shape(Kind kind, uint32_t category, uint32_t name) {
+  Table& table = builder_.table;
+  if (name >= shape_of_name_.size()) shape_of_name_.resize(name + 1);
+  uint32_t& shape = shape_of_name_[name];
+  const Shape* latest = shape < table.shapes.size() ? &table.shapes[shape] : nullptr;
+  if (!latest || latest->name != name || latest->category != category || latest->kind != kind ||
+      !std::ranges::equal(latest->fields, columns_, std::equal_to())) {
+    shape = builder_.shape(kind, category, name, columns_);
+  }
+  table.shape.push_back(shape);
   for (size_t i = 0; i < columns_.size(); ++i)
     table.fields[columns_[i]].values.push_back(words_[i]);
 }

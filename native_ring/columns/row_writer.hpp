@@ -40,6 +40,8 @@ class RowWriter {
   }
   // Throws std::invalid_argument, adding nothing, for a row that the events table cannot hold.
   void finish_row(const Row& row);
+  // Adds only the row's shape and fields. The caller fills the finished table's other columns.
+  void finish_shape(Kind kind, uint32_t category, uint32_t name);
 
   const Table& table() const { return builder_.table; }
   Table finish();
@@ -52,6 +54,7 @@ class RowWriter {
   std::vector<uint32_t> columns_;
   std::vector<int64_t> words_;
   std::vector<uint32_t> earlier_columns_;  // of the row before
+  std::vector<uint32_t> shape_of_name_;    // the latest; stale unless that shape is the same
   std::vector<uint32_t> place_of_key_;     // in columns_; stale unless that column has the key
 };
 

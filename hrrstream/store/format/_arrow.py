@@ -7,12 +7,13 @@ builds and parses the FlatBuffer at the start of each message itself.
 import functools
 import io
 import struct
+from collections.abc import Iterable
 from typing import Any
 
 import zstandard
 
 from hrrstream.model._batch import Batch
-from hrrstream.model._schema import batch_from_arrow, events_schema
+from hrrstream.model._schema import events_schema
 from hrrstream.store.format._raw_file import RawFile
 
 _CONTINUATION = b"\xff\xff\xff\xff"
@@ -20,7 +21,11 @@ PREFIX_BYTES = 8
 """Each message starts with the continuation marker and the length of its FlatBuffer."""
 END_OF_STREAM = _CONTINUATION + bytes(4)
 _MAX_METADATA_BYTES = 1 << 20
-_HEADER, _BODY_LENGTH, _NODES = 2, 3, 1  # Fields of Message and RecordBatch in Arrow's Message.fbs.
+# Fields of Message, RecordBatch and BodyCompression in Arrow's Message.fbs.
+_HEADER, _BODY_LENGTH = 2, 3
+_LENGTH, _NODES, _BUFFERS, _COMPRESSION = range(4)
+_CODEC = 0
+_ZSTD, _NOT_COMPRESSED = 1, -1
 # Null and constant columns, most of a batch, shrink to nothing, and the rest is passed over at the
 # speed of a copy. Level 1 would make the file a third as large, and take seven times as long.
 _LEVEL = -1000
@@ -113,10 +118,108 @@ def _vector(pairs: _Pairs) -> bytes:
     return struct.pack("<4xI", len(pairs)) + b"".join(struct.pack("<qq", *pair) for pair in pairs)
 
 
-def decode_batch(header: bytes, data: bytes, template: Batch) -> Batch:
-    """The rows of one record batch message, in a stream that starts with `header`."""
-    array = _arrow_array(header, data)
-    return batch_from_arrow(array, template.process, template.collector, template.sequence)
+class RecordBatch:
+    """One record batch message, in a stream that starts with `header`.
+
+    nanoarrow would decompress every column, and hold the GIL meanwhile. It is left the messages
+    that this release does not write.
+    """
+
+    def __init__(self, header: bytes, data: bytes) -> None:
+        _check_message(data)
+        self._header, self._data = header, data
+        self._decompressor = zstandard.ZstdDecompressor()
+        self._arrays: dict[str, Any] = {}
+        self._places: dict[str, tuple[int, _Pairs]] | None = None
+        """For each column its count of nulls, and the offset and size of each of its buffers."""
+        try:
+            batch = _follow(data, _field(data, _follow(data, PREFIX_BYTES), _HEADER))
+            length = _field(data, batch, _LENGTH)
+            self.rows: int = struct.unpack_from("<I", data, length)[0] if length else 0
+            if header == arrow_header() and _codec(data, batch) == _ZSTD:
+                self._places = self._find_columns(batch)
+        except struct.error:
+            raise ValueError("its message is damaged") from None
+
+    def array(self, columns: Iterable[str]) -> Any:
+        """It has at least these columns, less any that are null throughout."""
+        import nanoarrow
+
+        if self._places is None:
+            return _arrow_array(self._header, self._data)
+        present = tuple(name for name in sorted(columns) if self._places[name][0] < self.rows)
+        for name in present:
+            if name not in self._arrays:
+                nulls, places = self._places[name]
+                buffers = [self._buffer(*place) for place in places]
+                self._arrays[name] = nanoarrow.c_array_from_buffers(
+                    _fields()[name], self.rows, buffers, nulls
+                )
+        children = [self._arrays[name] for name in present]
+        return nanoarrow.c_array_from_buffers(
+            _struct(present), self.rows, [None], children=children
+        )
+
+    def _find_columns(self, batch: int) -> dict[str, tuple[int, _Pairs]]:
+        nodes = _pairs(self._data, _field(self._data, batch, _NODES))
+        buffers = _pairs(self._data, _field(self._data, batch, _BUFFERS))
+        places, first = {}, 0
+        for (name, field), (length, nulls) in zip(_fields().items(), nodes, strict=True):
+            stop = first + 2 + (field.format == "u")
+            if length != self.rows or nulls > length or stop > len(buffers):
+                raise ValueError("its columns' lengths are damaged")
+            places[name], first = (nulls, buffers[first:stop]), stop
+        return places
+
+    def _buffer(self, offset: int, size: int) -> bytes | memoryview | None:
+        if not size:
+            return None
+        start = PREFIX_BYTES + int.from_bytes(self._data[4:8], "little") + offset
+        if size < 8 or start + size > len(self._data):
+            raise ValueError("a column lies outside it")
+        declared = int.from_bytes(self._data[start : start + 8], "little", signed=True)
+        stored = memoryview(self._data)[start + 8 : start + size]
+        if declared == _NOT_COMPRESSED:
+            return stored
+        try:
+            # zstandard allocates the size that a frame declares, whatever limit it is given.
+            if not 0 <= declared < 2**31 or zstandard.frame_content_size(stored) not in (
+                declared,
+                -1,
+            ):
+                raise ValueError("a column's size is damaged")
+            return self._decompressor.decompress(stored, declared)
+        except zstandard.ZstdError as error:
+            raise ValueError(str(error)) from None
+
+
+@functools.cache
+def _fields() -> dict[str, Any]:
+    import nanoarrow
+
+    return {field.name: field for field in nanoarrow.c_schema(events_schema()).children}
+
+
+@functools.lru_cache(maxsize=256)
+def _struct(columns: tuple[str, ...]) -> Any:
+    import nanoarrow
+
+    return nanoarrow.c_schema(nanoarrow.struct({name: _fields()[name] for name in columns}))
+
+
+def _codec(message: bytes, batch: int) -> int | None:
+    if not (compression := _field(message, batch, _COMPRESSION)):
+        return None
+    codec = _field(message, _follow(message, compression), _CODEC)
+    return struct.unpack_from("<b", message, codec)[0] if codec else 0
+
+
+def _pairs(message: bytes, field: int) -> _Pairs:
+    """A FlatBuffers vector of structs that have two 64-bit numbers."""
+    start = _follow(message, field)
+    count = struct.unpack_from("<I", message, start)[0]
+    numbers = struct.unpack_from(f"<{2 * count}Q", message, start + 4)
+    return list(zip(numbers[::2], numbers[1::2], strict=True))
 
 
 def first_row(header: bytes, data: bytes) -> dict[str, Any]:
@@ -179,9 +282,7 @@ def _check_message(data: bytes) -> None:
     try:
         header = _field(data, _follow(data, PREFIX_BYTES), _HEADER)
         nodes = header and _field(data, _follow(data, header), _NODES)
-        start = nodes and _follow(data, nodes)
-        count = 2 * struct.unpack_from("<I", data, start)[0]
-        if not nodes or any(n >> 32 for n in struct.unpack_from(f"<{count}Q", data, start + 4)):
+        if not nodes or any(max(node) >> 32 for node in _pairs(data, nodes)):
             raise ValueError("its columns' lengths are damaged")
     except struct.error:
         raise ValueError("its message is damaged") from None

@@ -43,6 +43,10 @@ class Extent(NamedTuple):
     is_header: bool = False
     """This is no batch, but what the file starts with, such as the Arrow schema."""
 
+    def overlaps(self, start_ts: int | None, end_ts: int | None) -> bool:
+        reaches = start_ts is None or self.end_ts >= start_ts or self.unended
+        return reaches and (end_ts is None or self.start_ts <= end_ts)
+
 
 class Trailer(NamedTuple):
     rows: int

@@ -21,6 +21,7 @@ from hrrstream.store.format._clocks import Clock
 from hrrstream.store.read._inventory import Inventory
 from hrrstream.store.read._losses import unattributed_losses
 from hrrstream.store.read._recording import Recording
+from hrrstream.store.read._scan import Scan
 
 _T = TypeVar("_T")
 
@@ -55,11 +56,18 @@ class StoredCapture:
 
     def batches(self) -> Iterator[Batch]:
         """Process by process, in `seq` order. A batch may have no rows, and has no blobs."""
+        return self._batches(None)
+
+    def _batches(self, scan: Scan | None) -> Iterator[Batch]:
         wanted = self._filter or Filter()
+        scan = scan and scan.adding(wanted.columns())
+        start_ts, end_ts = scan.window(wanted) if scan else (wanted.start_ts, wanted.end_ts)
         for recording in self._recordings():
             # Counted now, or files that were read and then deleted would pass for a loss.
             _ = recording.survey
-            for batch in recording.batches(start_ts=wanted.start_ts, end_ts=wanted.end_ts):
+            if scan and not scan.may_match_in(recording.directories[0].manifest):
+                continue
+            for batch in recording.batches(start_ts=start_ts, end_ts=end_ts, scan=scan):
                 if not wanted or len(batch := batch._filter(wanted)):
                     yield batch
 

@@ -9,15 +9,24 @@ from hrrstream.model._errors import Error
 from hrrstream.model._frame import DamagedFrame
 from hrrstream.model._structs import Process, check_numbers
 from hrrstream.store.format import _arrow, _jsonl
+from hrrstream.store.format._index import Extent
 from hrrstream.store.format._layout import ARROW
 from hrrstream.store.format._raw_file import RawFile
+from hrrstream.store.read._scan import WHOLE, Decoder
 
 
-def decode(suffix: str, header: bytes, data: bytes, template: Batch) -> Batch:
+def decode(
+    suffix: str,
+    header: bytes,
+    data: bytes,
+    template: Batch,
+    decoder: Decoder = WHOLE,
+    extent: Extent | None = None,
+) -> Batch:
     """The rows in `data`, with the process, open spans and the rest of `template`."""
     try:
         if suffix == ARROW:
-            rows = _arrow.decode_batch(header, data, template)
+            rows = decoder.record_batch(_arrow.RecordBatch(header, data), template, extent)
         else:
             rows = _jsonl.decode_lines(data, template)
     except (

@@ -28,6 +28,7 @@ from hrrstream.store.format._layout import (
 )
 from hrrstream.store.format._raw_file import RawFile
 from hrrstream.store.read import _decoding
+from hrrstream.store.read._scan import WHOLE, Decoder
 
 Warn = Callable[[str], None]
 
@@ -68,9 +69,12 @@ class EventsFile:
                 return
         self._unfinished(self.data, self.data.size, warn)
 
-    def load(self, extent: Extent, template: Batch, warn: Warn) -> Batch:
-        """Raises DamagedFrame. `template` stands in where the file does not name the process."""
-        return self._decode_frame(self.data.read(extent.offset, extent.size))
+    def load(self, extent: Extent, template: Batch, warn: Warn, decoder: Decoder = WHOLE) -> Batch:
+        """Raises DamagedFrame. `template` stands in where the file does not name the process.
+
+        Several threads may call it at once.
+        """
+        return self._decode_frame(self.data.read(extent.offset, extent.size), decoder)
 
     def load_state(self, extent: Extent) -> Batch:
         """The process row and open spans that came with a batch."""
@@ -79,9 +83,9 @@ class EventsFile:
     def verify(self, extent: Extent) -> None:
         self.load_state(extent)
 
-    def _decode_frame(self, frame: bytes) -> Batch:
+    def _decode_frame(self, frame: bytes, decoder: Decoder = WHOLE) -> Batch:
         try:
-            return Batch.decode(frame)
+            return decoder.frame(frame)
         except NewerFormat as error:
             raise Error(f"{self.data.path}: {error}") from error
 
@@ -204,8 +208,7 @@ class IndexedFile(EventsFile):
                 warn(f"{self.data.path} has no index, so damage in it can go unnoticed")
             yield from self._unindexed(covered, self.data.size, warn)
 
-    def load(self, extent: Extent, template: Batch, warn: Warn) -> Batch:
-        data = self._checked(extent)
+    def load(self, extent: Extent, template: Batch, warn: Warn, decoder: Decoder = WHOLE) -> Batch:
         if extent.state_size:
             try:
                 template = self.load_state(extent)
@@ -214,11 +217,9 @@ class IndexedFile(EventsFile):
                     raise
                 warn(f"the index of {self.data.path} is damaged at byte {extent.state_offset}")
                 template = template._replace(sequence=extent.sequence, final=extent.final)
-        return (
-            _decoding.decode(self.suffix, self._header_bytes(), data, template)
-            if data
-            else template
-        )
+        if not decoder.may_match(template) or not (data := self._checked(extent)):
+            return template
+        return _decoding.decode(self.suffix, self._header_bytes(), data, template, decoder, extent)
 
     def load_state(self, extent: Extent) -> Batch:
         if not self.index or not extent.state_size:

@@ -18,6 +18,8 @@ from hrrstream.store.format._clocks import Clock, align
 from hrrstream.store.format._index import Extent
 from hrrstream.store.format._layout import READABLE, is_excerpt
 from hrrstream.store.read._events_file import EventsFile, Warn, size_on_disk
+from hrrstream.store.read._loader import Loader
+from hrrstream.store.read._scan import Scan
 from hrrstream.store.read._stored_directory import StoredDirectory
 
 _BLOB_BYTES_A_BATCH = 16 << 20
@@ -131,24 +133,32 @@ class Recording:
         return align(self.directories[0].blank(), self.clock)
 
     def batches(
-        self, *, from_seq: int = 0, start_ts: int | None = None, end_ts: int | None = None
+        self,
+        *,
+        from_seq: int = 0,
+        start_ts: int | None = None,
+        end_ts: int | None = None,
+        scan: Scan | None = None,
     ) -> Iterator[Batch]:
-        """Yields whole batches in seq order, and skips unread those outside the window."""
+        """Yields batches in seq order, and skips unread those outside the window.
+
+        They are whole, unless `scan` asks for less.
+        """
         windowed = start_ts is not None or end_ts is not None
         if self.clock:  # The window is widened a little, to allow for rounding.
             start_ts = None if start_ts is None else self.clock.raw(start_ts) - 2
             end_ts = None if end_ts is None else self.clock.raw(end_ts) + 2
         cursor, sequence, ended = from_seq, -1, False
-        for extent, file in self._extents():
+        extents, loader = self._extents(), None
+        if scan:
+            loader = Loader(scan, self._blank, self.clock, self._warn)
+            extents = loader.ahead(extents, start_ts, end_ts)
+        for extent, file in extents:
             if not extent.rows:
                 wanted = not (windowed or ended) and (extent.final or extent.next_seq >= cursor)
             else:
-                wanted = (
-                    extent.next_seq > cursor
-                    and (start_ts is None or extent.end_ts >= start_ts or extent.unended)
-                    and (end_ts is None or extent.start_ts <= end_ts)
-                )
-            if not wanted or (batch := self._load(extent, file)) is None:
+                wanted = extent.next_seq > cursor and extent.overlaps(start_ts, end_ts)
+            if not wanted or (batch := self._load(extent, file, loader)) is None:
                 continue
             if extent.rows:
                 batch = batch._from_seq(cursor) if extent.first_seq < cursor else batch
@@ -191,8 +201,10 @@ class Recording:
                 size += len(blobs[digest])
         yield batch._replace(blobs=blobs) if blobs else batch
 
-    def _load(self, extent: Extent, file: EventsFile) -> Batch | None:
+    def _load(self, extent: Extent, file: EventsFile, loader: Loader | None = None) -> Batch | None:
         try:
+            if loader:
+                return loader.load(extent, file)
             return align(file.load(extent, self._blank, self._warn), self.clock)
         except DamagedFrame as error:
             self._warn(

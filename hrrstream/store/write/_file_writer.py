@@ -179,7 +179,10 @@ class FileWriter:
         if rotation and len(data) > rotation.largest_batch() and _worth_splitting(batch, len(data)):
             self._store_in_parts(series, batch, len(data), rotation)
             return
-        state = _state_of(batch).encode() if self._format.indexed or rotation else b""
+        if self._format.indexed:  # The outline lets readers skip the batch by its names.
+            state = batch._outline().encode()
+        else:
+            state = _state_of(batch).encode() if rotation else b""
         if series.file and (
             (rows and batch.first_seq < series.file.next_seq)  # Each file is in seq order.
             or (rotation and rotation.is_full(series.file, len(self._series)))

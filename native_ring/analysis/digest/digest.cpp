@@ -75,6 +75,8 @@ void note_duration(Digest::Name& name, int64_t duration) {
 
 }  // namespace
 
+std::span<const std::string_view> Digest::keys() { return kKeyNames; }
+
 // What is done with the rows of one shape.
 struct Digest::Plan {
   Kind kind;

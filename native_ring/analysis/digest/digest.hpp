@@ -35,6 +35,8 @@ class Digest {
   Digest(int64_t pid, Limits limits, RoleOf role_of, Loads loads);
   Digest(const Digest&) = delete;
 
+  static std::span<const std::string_view> keys();  // of the fields that it looks at
+
   // Returns the rows to keep as they are: marks of Role::evidence, spans that never ended, and
   // collectives that failed.
   Table add(const Table& table);

@@ -2,7 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
 
+#include "columns/scan/column_set.hpp"
 #include "columns/table.hpp"
 
 // These three layouts are fixed by https://arrow.apache.org/docs/format/CDataInterface.html.
@@ -32,13 +37,36 @@ struct ArrowArrayStream {
 
 namespace hrrs {
 
-void export_schema(ArrowSchema& out);
+// Which columns to export, in which order.
+struct ArrowLayout {
+  std::vector<ColumnId> columns;
+  bool dictionaries;  // for `kind`, `category` and `name`; their values may repeat
+
+  static const ArrowLayout& whole();
+};
+
+void export_schema(ArrowSchema& out, const ArrowLayout& layout = ArrowLayout::whole());
 
 // Throws std::length_error if a string column would pass 2 GiB, which its offsets cannot reach.
-void export_array(const Table& table, const Origin& origin, ArrowArray& out);
+void export_array(const Table& table, const Origin& origin, ArrowArray& out,
+                  const ArrowLayout& layout = ArrowLayout::whole());
+
+// Parsing `args` costs more than all other columns, and most analyses need it of few rows: those
+// that have one of these keys or categories, and spans that never ended.
+struct ArgsOfInterest {
+  std::vector<std::string> keys, categories;
+};
+
+struct ImportOptions {
+  ColumnSet columns;                         // `kind` is always read
+  std::optional<std::string_view> row_mask;  // a RowMask of the rows to read
+  std::optional<ArgsOfInterest> args;        // the other rows then get no fields
+  int64_t first_seq = 0;                     // for the array's first row, if `seq` is not read
+};
 
 // Finds columns by name, and skips other columns and rows of unknown kinds. Throws
 // std::invalid_argument if this is not an events table.
-Table import_array(const ArrowSchema& schema, const ArrowArray& array);
+Table import_array(const ArrowSchema& schema, const ArrowArray& array,
+                   const ImportOptions& options = {});
 
 }  // namespace hrrs

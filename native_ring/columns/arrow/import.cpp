@@ -1,12 +1,61 @@
+#include <algorithm>
+#include <array>
+#include <bitset>
 #include <cstring>
+#include <numeric>
 #include <stdexcept>
 
 #include "columns/arrow/arrow.hpp"
 #include "columns/json/parse.hpp"
 #include "columns/row_writer.hpp"
+#include "columns/scan/matching.hpp"
 
 namespace hrrs {
 namespace {
+
+template <typename T>
+T load(const void* bytes, size_t index = 0) {
+  T value;
+  std::memcpy(&value, static_cast<const char*>(bytes) + index * sizeof(T), sizeof(T));
+  return value;
+}
+
+// Remembers what was worked out for texts that come again and again, at less than a map's cost.
+class TextMemo {
+ public:
+  // The texts must outlive this.
+  template <typename Compute>
+  uint32_t of(std::string_view text, Compute compute) {
+    const char* const bytes = text.data();
+    const size_t size = text.size();
+    uint64_t head = 0, tail = 0;  // With the size, they tell apart all texts of up to 16 bytes.
+    if (size >= 8) {
+      head = load<uint64_t>(bytes), tail = load<uint64_t>(bytes + size - 8);
+    } else if (size >= 4) {
+      head = load<uint32_t>(bytes), tail = load<uint32_t>(bytes + size - 4);
+    } else if (size) {
+      head = uint8_t(bytes[0]) | uint8_t(bytes[size / 2]) << 8, tail = uint8_t(bytes[size - 1]);
+    }
+    constexpr uint64_t kMixer = 0x9E3779B97F4A7C15;
+    Slot& slot = slots_[((head * kMixer + size) ^ tail) * kMixer >> (64 - kSlotBits)];
+    if (slot.size != size || slot.head != head || slot.tail != tail ||
+        (size > 16 && std::memcmp(slot.bytes, bytes, size))) {
+      slot = {bytes, size, head, tail, compute()};
+    }
+    return slot.result;
+  }
+
+ private:
+  static constexpr int kSlotBits = 8;
+  struct Slot {
+    const char* bytes;
+    size_t size = SIZE_MAX;
+    uint64_t head, tail;
+    uint32_t result;
+  };
+
+  std::array<Slot, 1 << kSlotBits> slots_{};
+};
 
 // One column of a record batch. If the batch lacks it, it is null throughout.
 class Column {
@@ -27,120 +76,238 @@ class Column {
       first_ = size_t(batch.offset + array_->offset);
       wide_offsets_ = *type.format == 'U';
       if (array_->null_count) validity_ = static_cast<const uint8_t*>(array_->buffers[0]);
+      words_ = array_->buffers[1];
+      if (formats.starts_with('u') && array_->length) {
+        text_ = static_cast<const char*>(array_->buffers[2]);
+        text_size_ = offset(size_t(array_->offset + array_->length) - first_);
+      }
     }
   }
 
+  bool is_absent() const { return !array_; }
   bool valid(size_t row) const {
     return array_ && (!validity_ || validity_[(first_ + row) / 8] >> (first_ + row) % 8 & 1);
   }
 
-  template <typename T = int64_t>
-  T number(size_t row) const {
+  // An integer, or a double's bits.
+  int64_t word(size_t row) const {
     require_valid(row);
-    return load<T>(row);
-  }
-
-  template <typename T = int64_t>
-  std::optional<T> optional_number(size_t row) const {
-    return valid(row) ? std::optional(load<T>(row)) : std::nullopt;
+    return load<int64_t>(words_, first_ + row);
   }
 
   std::string_view text(size_t row) const {
     require_valid(row);
     const int64_t start = offset(row), end = offset(row + 1);
-    if (start < 0 || end < start ||
-        end > offset(size_t(array_->offset + array_->length) - first_)) {
-      refuse("has offsets that are out of order");
-    }
+    if (start < 0 || end < start || end > text_size_) refuse("has offsets that are out of order");
     if (start == end) return "";
-    return {static_cast<const char*>(array_->buffers[2]) + start, size_t(end - start)};
-  }
-
-  // The text's index in `writer`, or 0 for null. Neighbours are often equal, which saves a look-up.
-  uint32_t interned(size_t row, RowWriter& writer) {
-    if (!valid(row)) return 0;
-    if (const std::string_view now = text(row); !last_index_ || now != last_text_) {
-      last_text_ = now;
-      last_index_ = writer.text(now);
-    }
-    return last_index_;
-  }
-
-  void require_valid(size_t row) const {
-    if (!valid(row)) refuse(array_ ? "holds a null" : "is missing");
+    return {text_ + start, size_t(end - start)};
   }
 
  private:
-  [[noreturn]] void refuse(const char* fault) const {
+  void require_valid(size_t row) const {
+    if (!valid(row)) [[unlikely]]
+      refuse(array_ ? "holds a null" : "is missing");
+  }
+
+  [[noreturn, gnu::noinline]] void refuse(const char* fault) const {
     throw std::invalid_argument(std::string("the column ") + name_ + " " + fault);
   }
 
-  template <typename T>
-  T load(size_t row) const {
-    T value;
-    std::memcpy(&value, static_cast<const char*>(array_->buffers[1]) + (first_ + row) * sizeof(T),
-                sizeof(T));
-    return value;
-  }
-
   int64_t offset(size_t row) const {
-    return wide_offsets_ ? load<int64_t>(row) : load<int32_t>(row);
+    return wide_offsets_ ? load<int64_t>(words_, first_ + row)
+                         : load<int32_t>(words_, first_ + row);
   }
 
   const char* name_;
   const ArrowArray* array_ = nullptr;
   const uint8_t* validity_ = nullptr;
+  const void* words_ = nullptr;
+  const char* text_ = nullptr;
+  int64_t text_size_ = 0;
   size_t first_ = 0;
   bool wide_offsets_ = false;
-  std::string_view last_text_;
-  uint32_t last_index_ = 0;
+};
+
+// Looks for keys in JSON as JsonArgs writes it. Text that only resembles a key does no harm.
+class KeyFinder {
+ public:
+  explicit KeyFinder(const std::vector<std::string>& keys) {
+    for (const std::string& key : keys) {
+      quoted_.push_back('"' + key + '"');
+      endings_.set(ending(quoted_.back()));
+    }
+  }
+
+  bool finds_any(std::string_view json) const {
+    for (size_t colon = 3; (colon = json.find(':', colon)) != json.npos; ++colon) {
+      const std::string_view before = json.substr(0, colon);
+      const auto is_last = [&](const std::string& key) { return before.ends_with(key); };
+      if (endings_[ending(before)] && std::ranges::any_of(quoted_, is_last)) return true;
+    }
+    return false;
+  }
+
+ private:
+  // The last two bytes before the closing quote.
+  static uint16_t ending(std::string_view quoted) {
+    return quoted.size() < 3 ? 0 : load<uint16_t>(quoted.data() + quoted.size() - 3);
+  }
+
+  std::vector<std::string> quoted_;
+  std::bitset<1 << 16> endings_;
+};
+
+class Importer {
+ public:
+  Importer(const ArrowSchema& schema, const ArrowArray& array, const ImportOptions& options)
+      : schema_(schema), array_(array), options_(options) {}
+
+  Table read() {
+    using enum ColumnId;
+    read_shapes();
+    const auto tracks = read_strings(track, "track"),
+               externals = read_strings(external, "external");
+    Table table = writer_.finish();
+    table.track.values = tracks;
+    table.external.values = externals;
+    table.ts = read_words(ts, "ts");
+    table.tid = read_words(tid, "tid");
+    table.id = read_sparse(id, "id");
+    table.parent = read_sparse(parent, "parent");
+    table.parent_process = read_sparse(parent_process, "parent_process");
+    table.dur_plus_one = read_sparse(dur, "dur", "l", [](int64_t ns) {
+      if (ns >= 0 && ns < INT64_MAX) return ns + 1;
+      throw std::invalid_argument("dur is " + std::to_string(ns) + " ns, which is no duration");
+    });
+    table.value = read_sparse(value, "value", "g");
+    if (wants(value)) check_values(table);
+    table.first_seq = options_.first_seq;
+    table.set_seq(read_seq());
+    return table;
+  }
+
+ private:
+  bool wants(ColumnId column) const { return options_.columns.has(column); }
+  Column column(const char* name, std::string_view formats) const {
+    return {schema_, array_, name, formats};
+  }
+
+  uint32_t interned(std::string_view text) {
+    return strings_.of(text, [&] { return writer_.text(text); });
+  }
+
+  // It also settles which rows there are.
+  void read_shapes() {
+    constexpr uint32_t kUnknown = kKindNames.size();
+    const Column kinds = column("kind", "uU"), categories = column("category", "uU"),
+                 names = column("name", "uU"), args = column("args", "uU"),
+                 dur = column("dur", "l");
+    const ArgsOfInterest interest = options_.args.value_or(ArgsOfInterest{});
+    const KeyFinder keys(interest.keys);
+    std::vector<uint32_t> of_interest;
+    for (const std::string& text : interest.categories) of_interest.push_back(writer_.text(text));
+    const bool wants_args = wants(ColumnId::args), wants_name = wants(ColumnId::name),
+               wants_category = wants(ColumnId::category);
+    const uint32_t blank = wants_name && wants_category ? 0 : writer_.text("");
+
+    if (options_.row_mask) {
+      rows_ = rows_in(*options_.row_mask, size_t(array_.length));
+    } else {
+      rows_.resize(size_t(array_.length));
+      std::iota(rows_.begin(), rows_.end(), 0);
+    }
+    TextMemo known_kinds;
+    ArgsParser parser;
+    size_t kept = 0;
+    for (const uint32_t row : rows_) {
+      const std::string_view kind_text = kinds.text(row);
+      const uint32_t kind = known_kinds.of(
+          kind_text, [&] { return uint32_t(kind_named(kind_text).value_or(Kind(kUnknown))); });
+      if (kind == kUnknown) continue;
+      rows_[kept++] = row;
+      const uint32_t category = wants_category ? interned(categories.text(row)) : blank;
+      if (wants_args) writer_.start_row();
+      if (wants_args && args.valid(row)) {
+        const std::string_view json = args.text(row);
+        if (!options_.args || (Kind(kind) == Kind::span && !dur.valid(row)) ||
+            std::ranges::count(of_interest, category) || keys.finds_any(json)) {
+          parser.parse(json, writer_);
+        }
+      }
+      writer_.finish_shape(Kind(kind), category, wants_name ? interned(names.text(row)) : blank);
+    }
+    rows_.resize(kept);
+  }
+
+  std::vector<uint32_t> read_strings(ColumnId id, const char* name) {
+    const Column texts = column(name, "uU");
+    Sparse<uint32_t> strings;
+    if (!wants(id) || texts.is_absent()) return {};
+    for (size_t at = 0; at < rows_.size(); ++at) {
+      if (texts.valid(rows_[at])) strings.set(at, interned(texts.text(rows_[at])));
+    }
+    return std::move(strings.values);
+  }
+
+  std::vector<int64_t> read_words(ColumnId id, const char* name) const {
+    const Column numbers = column(name, "l");
+    std::vector<int64_t> words(rows_.size());
+    if (!wants(id)) return words;
+    for (size_t at = 0; at < words.size(); ++at) words[at] = numbers.word(rows_[at]);
+    return words;
+  }
+
+  template <typename Convert = std::identity>
+  Sparse<int64_t> read_sparse(ColumnId id, const char* name, std::string_view formats = "l",
+                              Convert convert = {}) const {
+    const Column numbers = column(name, formats);
+    if (!wants(id) || numbers.is_absent()) return {};
+    std::vector<int64_t> words(rows_.size());
+    for (size_t at = 0; at < words.size(); ++at) {
+      if (numbers.valid(rows_[at])) words[at] = convert(numbers.word(rows_[at]));
+    }
+    while (!words.empty() && !words.back()) words.pop_back();
+    words.shrink_to_fit();
+    return {std::move(words)};
+  }
+
+  void check_values(const Table& table) const {
+    const Column values = column("value", "g");
+    for (size_t at = 0; at < rows_.size(); ++at) {
+      if (values.valid(rows_[at]) == has_value(table.shape_of(at).kind)) continue;
+      throw std::invalid_argument("counter and loss rows need a value, and others cannot have one");
+    }
+  }
+
+  std::vector<int64_t> read_seq() const {
+    constexpr auto kBadSeq = "a seq is out of range";
+    std::vector<int64_t> seq = read_words(ColumnId::seq, "seq");
+    if (wants(ColumnId::seq)) {
+      if (std::ranges::count(seq, INT64_MAX)) throw std::invalid_argument(kBadSeq);
+      return seq;
+    }
+    if (options_.first_seq > INT64_MAX - array_.length) throw std::invalid_argument(kBadSeq);
+    for (size_t at = 0; at < seq.size(); ++at) seq[at] = options_.first_seq + rows_[at];
+    return seq;
+  }
+
+  const ArrowSchema& schema_;
+  const ArrowArray& array_;
+  const ImportOptions& options_;
+  std::vector<uint32_t> rows_;  // of the array
+  RowWriter writer_;
+  TextMemo strings_;
 };
 
 }  // namespace
 
-Table import_array(const ArrowSchema& schema, const ArrowArray& array) {
+Table import_array(const ArrowSchema& schema, const ArrowArray& array,
+                   const ImportOptions& options) {
   if (std::strcmp(schema.format, "+s") || schema.n_children != array.n_children) {
     throw std::invalid_argument("it is not a record batch");
   }
-  const auto integers = [&](const char* name) { return Column(schema, array, name, "l"); };
-  const auto strings = [&](const char* name) { return Column(schema, array, name, "uU"); };
-  const Column ts = integers("ts"), dur = integers("dur"), seq = integers("seq"),
-               tid = integers("tid"), id = integers("id"), parent = integers("parent"),
-               parent_process = integers("parent_process"), value(schema, array, "value", "g");
-  Column kind = strings("kind"), category = strings("category"), name = strings("name"),
-         track = strings("track"), external = strings("external"), args = strings("args");
-
-  RowWriter writer;
-  ArgsParser parser;
-  std::vector<int64_t> seqs;
-  seqs.reserve(size_t(array.length));
-  for (size_t row = 0; row < size_t(array.length); ++row) {
-    const std::optional<Kind> known = kind_named(kind.text(row));
-    if (!known) continue;
-    category.require_valid(row);
-    name.require_valid(row);
-    writer.start_row();
-    if (args.valid(row)) parser.parse(args.text(row), writer);
-    writer.finish_row({
-        .kind = *known,
-        .category = category.interned(row, writer),
-        .name = name.interned(row, writer),
-        .track = track.interned(row, writer),
-        .external = external.interned(row, writer),
-        .ts = ts.number(row),
-        .tid = tid.number(row),
-        .id = id.optional_number(row).value_or(0),
-        .parent = parent.optional_number(row).value_or(0),
-        .parent_process = parent_process.optional_number(row).value_or(0),
-        .dur = dur.optional_number(row),
-        .value = value.optional_number<double>(row),
-    });
-    seqs.push_back(seq.number(row));
-    if (seqs.back() == INT64_MAX) throw std::invalid_argument("a seq is out of range");
-  }
-  Table table = writer.finish();
-  table.set_seq(std::move(seqs));
-  return table;
+  if (array.length > UINT32_MAX) throw std::invalid_argument("it has too many rows");
+  return Importer(schema, array, options).read();
 }
 
 }  // namespace hrrs

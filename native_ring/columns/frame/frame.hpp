@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "columns/frame/column_codec.hpp"
+#include "columns/scan/column_set.hpp"
 #include "columns/table.hpp"
 
 namespace hrrs {
@@ -45,6 +46,11 @@ struct Frame {
 };
 
 // Throws Damaged, or gives tables in which every index, count and string is valid.
-Frame read_frame(std::string_view main, std::string_view noise, size_t budget = kMaxDecodedBytes);
+// Of the rows it reads `columns`. With none at all it reads only their shapes, and gives no rows.
+Frame read_frame(std::string_view main, std::string_view noise, size_t budget = kMaxDecodedBytes,
+                 ColumnSet columns = {});
+
+// The description in the first bytes of a main stream. Throws Damaged if it does not come first.
+std::string_view leading_description(std::string_view start_of_main);
 
 }  // namespace hrrs

@@ -55,7 +55,28 @@ std::vector<FieldColumn> read_fields(ContentReader& in) {
   return fields;
 }
 
-void read_section(Table& table, uint64_t tag, ContentReader in, uint64_t rows) {
+bool is_wanted(TableSection section, ColumnSet columns) {
+  using enum TableSection;
+  // clang-format off
+  switch (section) {
+    case strings: case shapes: return true;
+    case shape: case seq: return columns.bits;
+    case packed: case fields: return columns.has(ColumnId::args);
+    case ts: return columns.has(ColumnId::ts);
+    case tid: return columns.has(ColumnId::tid);
+    case dur: return columns.has(ColumnId::dur);
+    case id: return columns.has(ColumnId::id);
+    case parent: return columns.has(ColumnId::parent);
+    case parent_process: return columns.has(ColumnId::parent_process);
+    case track: return columns.has(ColumnId::track);
+    case external: return columns.has(ColumnId::external);
+    case value: return columns.has(ColumnId::value);
+  }
+  // clang-format on
+  return false;
+}
+
+void read_section(Table& table, TableSection section, ContentReader in, uint64_t rows) {
   const auto length = [&] {
     const uint64_t count = in.number();
     require(count <= rows, "a column is longer than its table");
@@ -63,7 +84,7 @@ void read_section(Table& table, uint64_t tag, ContentReader in, uint64_t rows) {
   };
   using enum TableSection;
   // clang-format off
-  switch (TableSection(std::min<uint64_t>(tag, INT32_MAX))) {
+  switch (section) {
     case strings: table.strings = read_pool(in); break;
     case packed: table.packed = read_pool(in); break;
     case fields: table.fields = read_fields(in); break;
@@ -109,7 +130,8 @@ void check_strings(const Table& table) {
 // Walking the rows must use up each field column exactly, and give no row a key twice.
 void check_fields(const Table& table) {
   check_below(table.shape, table.shapes.size(), "a row has no shape");
-  const std::vector<uint32_t> uses = table.rows_by_shape();
+  const std::vector<uint32_t> uses =
+      table.fields.empty() ? std::vector<uint32_t>() : table.rows_by_shape();
 
   std::unordered_map<std::string_view, const Shape*> last_user_by_key;
   std::vector<const Shape**> last_user(table.strings.size());
@@ -160,13 +182,19 @@ Table without_unknowns(Table table) {
   return take(table, known);
 }
 
-Table read_table(ContentReader in) {
+Table read_table(ContentReader in, ColumnSet columns) {
   Table table;
-  const uint64_t rows = in.number();
+  const uint64_t declared_rows = in.number(), rows = columns.bits ? declared_rows : 0;
   table.first_seq = in.signed_number();
   while (!in.done()) {
-    const uint64_t tag = in.number();
-    read_section(table, tag, in.section(), rows);
+    const auto section = TableSection(std::min<uint64_t>(in.number(), INT32_MAX));
+    const ContentReader body = in.section();
+    if (is_wanted(section, columns)) read_section(table, section, body, rows);
+  }
+  if (!columns.has(ColumnId::ts)) table.ts.resize(table.rows());
+  if (!columns.has(ColumnId::tid)) table.tid.resize(table.rows());
+  if (!columns.has(ColumnId::args)) {
+    for (Shape& shape : table.shapes) shape.fields.clear();
   }
   require(table.rows() == rows && table.ts.size() == rows && table.tid.size() == rows,
           "a column is missing");
@@ -178,7 +206,7 @@ Table read_table(ContentReader in) {
 
 }  // namespace
 
-Frame read_frame(std::string_view main, std::string_view noise, size_t budget) {
+Frame read_frame(std::string_view main, std::string_view noise, size_t budget, ColumnSet columns) {
   ContentReader in(main, noise, budget);
   Frame frame;
   bool has_rows = false;
@@ -188,14 +216,21 @@ Frame read_frame(std::string_view main, std::string_view noise, size_t budget) {
     if (tag == uint64_t(FrameSection::description)) {
       frame.description = section.remainder();
     } else if (tag == uint64_t(FrameSection::rows)) {
-      frame.rows = read_table(section);
+      frame.rows = read_table(section, columns);
       has_rows = true;
     } else if (tag == uint64_t(FrameSection::open_spans)) {
-      frame.open_spans = read_table(section);
+      frame.open_spans = read_table(section, {});
     }
   }
   require(has_rows, "its rows are missing");
   return frame;
+}
+
+std::string_view leading_description(std::string_view start_of_main) {
+  size_t budget = 0;
+  ContentReader in(start_of_main, {}, budget);
+  require(in.number() == uint64_t(FrameSection::description), "it starts with no description");
+  return in.section().remainder();
 }
 
 }  // namespace hrrs

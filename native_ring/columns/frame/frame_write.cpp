@@ -5,6 +5,8 @@
 namespace hrrs {
 namespace {
 
+bool is_outline(const Table& table) { return !table.shapes.empty() && table.fields.empty(); }
+
 class TableWriter {
  public:
   explicit TableWriter(ContentWriter& out) : out_(out) {}
@@ -15,7 +17,7 @@ class TableWriter {
   void write(const Table& table) {
     out_.number(table.rows());
     out_.signed_number(table.first_seq);
-    if (!table.rows()) return;
+    if (!table.rows() && !is_outline(table)) return;
     pool(TableSection::strings, table.strings);
     pool(TableSection::packed, table.packed);
     out_.section(TableSection::shapes, [&] { shapes(table.shapes); });

@@ -1,0 +1,77 @@
+"""Loading one recording's batches for a scan, the large ones ahead of time on other cores."""
+
+import collections
+import contextlib
+import os
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from hrrstream.model._batch import Batch
+from hrrstream.store.format._clocks import Clock
+from hrrstream.store.format._index import Extent
+from hrrstream.store.read._events_file import EventsFile, Warn
+from hrrstream.store.read._scan import Decoder, Scan
+
+# A smaller batch is mostly work for Python, which threads only slow down.
+_WORTH_A_THREAD = 4096
+_MOST_THREADS, _MOST_WAITING = 4, 64
+
+_Found = tuple[Extent, EventsFile]
+_Loaded = tuple[Batch, list[str]]
+
+
+class Loader:
+    """The threads only guess what will be asked for, and share nothing that changes.
+
+    The caller still decides which copy of a batch counts, and gives all warnings, in order.
+    """
+
+    def __init__(self, scan: Scan, blank: Batch, clock: Clock | None, warn: Warn) -> None:
+        self._decoder = Decoder(scan, clock, blank.process.rank)
+        self._blank, self._warn = blank, warn
+        self._current: Future[_Loaded] | None = None
+
+    def ahead(
+        self, extents: Iterator[_Found], start_ts: int | None, end_ts: int | None
+    ) -> Iterator[_Found]:
+        """The same extents. `load` takes only the one that was yielded last."""
+        waiting: collections.deque[tuple[_Found, Future[_Loaded] | None]] = collections.deque()
+        pool, threads, cursor = None, min(len(os.sched_getaffinity(0)), _MOST_THREADS), 0
+
+        def is_due() -> bool:
+            under_way = sum(future is not None for _, future in waiting)
+            return not waiting[0][1] or under_way > 2 * threads or len(waiting) > _MOST_WAITING
+
+        try:
+            for extent, file in extents:
+                future = None
+                is_large = extent.rows >= _WORTH_A_THREAD and threads > 1
+                if is_large and extent.next_seq > cursor and extent.overlaps(start_ts, end_ts):
+                    cursor = extent.next_seq
+                    pool = pool or ThreadPoolExecutor(threads, "hrrstream-read")
+                    with contextlib.suppress(RuntimeError):  # Python is exiting, or has no threads.
+                        future = pool.submit(self._load, extent, file)
+                waiting.append(((extent, file), future))
+                while waiting and is_due():
+                    found, self._current = waiting.popleft()
+                    yield found
+            while waiting:
+                found, self._current = waiting.popleft()
+                yield found
+        finally:
+            if pool:  # This can run in any thread, one of the pool's own included.
+                pool.shutdown(wait=False, cancel_futures=True)
+
+    def load(self, extent: Extent, file: EventsFile) -> Batch:
+        """Raises what `file.load` does."""
+        batch, warnings = self._current.result() if self._current else self._load(extent, file)
+        for warning in warnings:
+            self._warn(warning)
+        return batch
+
+    def _load(self, extent: Extent, file: EventsFile) -> _Loaded:
+        warnings: list[str] = []
+        if not self._decoder.may_match_at(extent):
+            return self._blank, warnings
+        batch = file.load(extent, self._blank, warnings.append, self._decoder)
+        return self._decoder.finish(batch), warnings

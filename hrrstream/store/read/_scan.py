@@ -1,0 +1,151 @@
+"""Which columns and rows a reader wants, and decoding no more of a batch than those take."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from hrrstream import _native
+from hrrstream.model._batch import Batch
+from hrrstream.model._filter import Filter
+from hrrstream.model._frame import FrameContent, unchecked_description
+from hrrstream.model._schema import COLUMNS, batch_from_arrow, column_bits
+from hrrstream.store.format._arrow import RecordBatch
+from hrrstream.store.format._clocks import Clock, align
+from hrrstream.store.format._index import Extent
+from hrrstream.store.format._manifest import Manifest
+from hrrstream.store.read._condition import GREATEST, LEAST, OF_PROCESS, OF_SHAPE, Bounds, Condition
+
+# Python and native code round a drifting clock's times differently, by a few ns at the very most.
+_ROUNDING_NS = 16
+# For fewer rows, a first look costs more than decoding them does.
+_WORTH_A_LOOK = 2048
+
+
+class Scan(msgspec.Struct, frozen=True):
+    """The other columns of its batches may hold anything, but `kind` and `seq` are always right."""
+
+    columns: frozenset[str] = frozenset(COLUMNS)
+    condition: Condition | None = None
+    """Exactly the rows of which it holds are given."""
+    args_of: tuple[tuple[str, ...], tuple[str, ...]] | None = None
+    """Keys and categories. Only rows with one of them, and spans that never ended, need `args`."""
+
+    def adding(self, columns: Iterable[str]) -> "Scan":
+        return msgspec.structs.replace(self, columns=self.columns.union(columns))
+
+    def window(self, wanted: Filter) -> tuple[int | None, int | None]:
+        """Each batch with rows that match this and `wanted` overlaps it."""
+        first, last = self.condition.ts_range() if self.condition else (LEAST, GREATEST)
+        starts, ends = [wanted.start_ts], [wanted.end_ts]
+        starts += [first - _ROUNDING_NS] * (first > LEAST)
+        ends += [last + _ROUNDING_NS] * (last < GREATEST)
+        return (
+            max((ts for ts in starts if ts is not None), default=None),
+            min((ts for ts in ends if ts is not None), default=None),
+        )
+
+    def may_match_in(self, manifest: Manifest) -> bool:
+        """Its rank cannot decide: a process may change that, and earlier rows keep theirs."""
+        bounds = {"process": _exactly(manifest.process), "pid": _exactly(manifest.pid)}
+        return not self.condition or self.condition.may_hold(bounds)
+
+
+class Decoder:
+    """Decodes one recording's batches for a scan. It never changes, so threads can share it."""
+
+    def __init__(self, scan: Scan, clock: Clock | None = None, rank: int | None = None) -> None:
+        """`rank` is the one in the manifest."""
+        self._condition, self._args_of = scan.condition, scan.args_of
+        self._clock, self._rank = clock, rank
+        tested = scan.condition.columns if scan.condition else frozenset()
+        self._tested = self._completed(tested)
+        self._columns = self._completed(tested | scan.columns)
+        self._bits = column_bits(self._columns)
+        self._has_outline_tests = bool(tested & (OF_SHAPE | OF_PROCESS))
+        self._excludes_rank = not self._may_hold({"rank": _exactly(rank)})
+
+    def may_match_at(self, extent: Extent) -> bool:
+        """Judges by a frame's header or an index entry."""
+        if not self._condition or not extent.rows:
+            return True
+        first, last = extent.start_ts, extent.end_ts
+        if self._clock:
+            first = min(self._clock.aligned(first) - _ROUNDING_NS, GREATEST)
+            last = max(self._clock.aligned(last) + _ROUNDING_NS, LEAST)
+        return self._may_hold({"ts": (first, last), "seq": (extent.first_seq, extent.next_seq - 1)})
+
+    def may_match(self, outline: Batch) -> bool:
+        """Judges by the process's row and the shapes that stand for a batch."""
+        if not self._condition or not self._has_outline_tests:
+            return True
+        bounds = {name: _exactly(getattr(outline.process, name)) for name in OF_PROCESS}
+        return self._condition.may_hold(bounds, outline._table)
+
+    def frame(self, frame: bytes) -> Batch:
+        if not self._condition and len(self._columns) == len(COLUMNS):
+            return Batch.decode(frame)
+        # Damage could make an unchecked rank anything, but not by chance that of the manifest.
+        told = unchecked_description(frame) if self._excludes_rank else None
+        if told and told.process.rank == self._rank:
+            return Batch._empty(told.process, told.collector, told.sequence)
+        content = FrameContent(frame)
+        if self._has_outline_tests and content.header.rows >= _WORTH_A_LOOK:
+            outline = Batch._from_content(content, 0)
+            if not self.may_match(outline):
+                return outline
+        return Batch._from_content(content, self._bits)
+
+    def record_batch(self, message: RecordBatch, template: Batch, extent: Extent | None) -> Batch:
+        """It may leave out rows that do not match."""
+        first_seq, unneeded, needed = 0, set(OF_PROCESS), {"seq"}
+        if extent and message.rows == extent.rows == extent.next_seq - extent.first_seq:
+            first_seq, unneeded, needed = extent.first_seq, unneeded | needed, set()
+
+        def read(columns: frozenset[str], row_mask: bytes | None = None) -> Batch:
+            columns = (columns | needed) - unneeded
+            return batch_from_arrow(
+                message.array(columns),
+                *(template.process, template.collector, template.sequence),
+                columns=column_bits(columns),
+                row_mask=row_mask,
+                args=self._args_of,
+                first_seq=first_seq,
+            )
+
+        has_more = self._columns - self._tested - unneeded
+        if self._condition and has_more and message.rows >= _WORTH_A_LOOK:
+            probe = align(read(self._tested), self._clock)
+            if not (mask := self._condition.rows(probe)):
+                return probe.slice(0, 0)
+            if len(probe) == message.rows:  # Rows of unknown kinds would shift the mask.
+                return read(self._columns, _as_bytes(mask))
+        return read(self._columns)
+
+    def finish(self, batch: Batch) -> Batch:
+        """Aligns the times of what a file gave, and keeps the rows that match."""
+        batch = align(batch, self._clock)
+        if not self._condition or not len(batch):
+            return batch
+        mask = self._condition.rows(batch)
+        if mask.bit_count() == len(batch):
+            return batch
+        return batch._replace(table=_native.keep_rows(batch._table, _as_bytes(mask)))
+
+    def _may_hold(self, bounds: Bounds) -> bool:
+        return not self._condition or self._condition.may_hold(bounds)
+
+    def _completed(self, columns: frozenset[str]) -> frozenset[str]:
+        """A clock's drift stretches a duration by an amount that depends on its start."""
+        drifts = self._clock and self._clock.drift and "dur" in columns
+        return columns | {"kind", "ts"} if drifts else columns | {"kind"}
+
+
+def _exactly(value: int | None) -> tuple[int, int] | None:
+    return None if value is None else (value, value)
+
+
+def _as_bytes(mask: int) -> bytes:
+    return mask.to_bytes((mask.bit_length() + 7) // 8, "little")
+
+
+WHOLE = Decoder(Scan())
