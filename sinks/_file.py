@@ -9,6 +9,7 @@ from hrrstream.model._sink import SinkContext
 from hrrstream.store.format._layout import READABLE
 from hrrstream.store.write._appender import FileFormat
 from hrrstream.store.write._file_writer import FileWriter
+from hrrstream.store.write._packer import Packer
 from hrrstream.store.write._shared_output import SharedOutput
 
 
@@ -58,6 +59,10 @@ class FileSink(abc.ABC):
     def bytes_written(self) -> int:
         """The size of the events files and their indexes, less those that rotation has deleted."""
         return self.__writer.bytes_written if self.__writer else self.__bytes_written
+
+    @property
+    def _packer(self) -> Packer | None:
+        return self.__writer.packer if self.__writer else None
 
     def open(self, context: SinkContext) -> None:
         if self.__writer:

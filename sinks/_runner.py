@@ -10,11 +10,8 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 
 from hrrstream.model._batch import Batch
-from hrrstream.model._sink import SinkContext, loop_of
+from hrrstream.model._sink import FLUSH_SECONDS, SinkContext, loop_of
 from hrrstream.store.write._spool import Spooled
-
-# This leaves a flush some time to finish within the second that is promised.
-_FLUSH_SECONDS = 0.8
 
 Work: TypeAlias = Callable[[], Awaitable[object]]
 NextWork: TypeAlias = Work | Literal["wait", "close"]
@@ -100,7 +97,7 @@ class SinkRunner:
 
     async def write(self, batch: Batch | Spooled) -> bool:
         """Returns whether the sink took the batch. Failing to read the spool counts against it."""
-        self._flush_at = self._flush_at or time.monotonic() + _FLUSH_SECONDS
+        self._flush_at = self._flush_at or time.monotonic() + FLUSH_SECONDS
         return await self._call(
             lambda: self.sink.write(batch.load() if isinstance(batch, Spooled) else batch)
         )

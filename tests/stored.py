@@ -29,6 +29,18 @@ def stream(*sizes, process=1, ended=True, collector="contract", **row):
     return batches
 
 
+def readings(count, *, process=1, ended=True):
+    """The batches of a slow job: one counter a second, inside a span that is named for it."""
+    row, builder = example_batch(process=process).process, BatchBuilder()
+    for seq in range(count):
+        final = ended and seq == count - 1
+        ts = 1_800_000_000 * 10**9 + seq * 10**9 + process
+        builder.add("counter", "user", "loss", ts, tid=7, value=1 / (seq + 1))
+        state = msgspec.structs.replace(row, events=seq + 1, complete=final)
+        batch = builder.finish(state, "contract", seq, first_seq=seq, final=final)
+        yield with_open_span(batch, f"after {seq}")
+
+
 def with_open_span(batch, name):
     builder = BatchBuilder()
     builder.add("span", "user", name, 1_800_000_000 * 10**9, tid=7, id=10**9, args={"step": 17})

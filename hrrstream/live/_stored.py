@@ -13,6 +13,7 @@ from hrrstream.live._protocol import Liveness, Positions
 from hrrstream.live._states import ProcessState, Progress, latest
 from hrrstream.live._unwinding import unwound_spans
 from hrrstream.model._batch import Batch
+from hrrstream.model._coalesce import cut_by_time
 from hrrstream.model._filter import Filter
 from hrrstream.model._structs import Process
 from hrrstream.store.format._layout import holds_capture, is_excerpt
@@ -24,6 +25,7 @@ NOT_STORED = "they are not in the capture's files"
 # Other threads can bury a thread's crash, or a hung one's stack. The processes share this search.
 _ROWS_FOR_CRASHES, _ROWS_FOR_STACKS = 2_000_000, 100_000_000
 _ROWS_A_BATCH_COSTS = 5000
+_TURN_NS = 250_000_000
 
 
 class StoredBatches:
@@ -92,7 +94,9 @@ class StoredBatches:
         for batch in recording.batches(from_seq=from_seq, start_ts=self._start_ts):
             beyond = 0 if self._until is None else len(batch._from_seq(self._until[stream]))
             if len(batch) > beyond:
-                yield batch.slice(0, len(batch) - beyond)
+                wanted = batch.slice(0, len(batch) - beyond)
+                # A packed batch can span hours, in which other processes have rows too.
+                yield from cut_by_time(wanted, _TURN_NS) if len(self._recordings) > 1 else [wanted]
             if beyond:
                 return
 

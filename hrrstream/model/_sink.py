@@ -8,6 +8,9 @@ from typing import Literal
 
 import msgspec
 
+# This leaves a flush some time to finish within the second that is promised.
+FLUSH_SECONDS = 0.8
+
 
 def _start_plain_thread(body: Callable[[], None]) -> threading.Thread:
     thread = threading.Thread(target=body, daemon=True)

@@ -12,6 +12,7 @@ from hrrstream.collector._log import CollectorLog
 from hrrstream.collector.delivery._backlog import SinkStats
 from hrrstream.collector.delivery._fanout import Fanout
 from hrrstream.model._batch import Batch
+from hrrstream.model._coalesce import cut_by_time
 from hrrstream.model._sink import SinkContext
 from hrrstream.sinks._live import LiveSink
 from hrrstream.store.format._collectors import CollectorInfo
@@ -25,21 +26,10 @@ def _batches_of(recording: Recording, slice_ns: float | None) -> Iterator[Batch]
     sequence = 0
     for stored in recording.batches():
         for batch in (stored,) if sequence else recording.with_blobs(stored):
-            for piece in (batch,) if slice_ns is None else _cut(batch, slice_ns):
+            for piece in (batch,) if slice_ns is None else cut_by_time(batch, slice_ns):
                 # A frame that is passed on unchanged need not be compressed again.
                 yield piece if piece.sequence == sequence else piece._replace(sequence=sequence)
                 sequence += 1
-
-
-def _cut(batch: Batch, slice_ns: float) -> Iterator[Batch]:
-    """Halves a batch until the rows of each piece ended at about the same time."""
-    middle = len(batch) // 2
-    first, second = batch.slice(0, middle), batch.slice(middle, len(batch))
-    if middle and (second.end_ts or 0) - (first.end_ts or 0) > slice_ns:
-        yield from _cut(first._replace(final=False), slice_ns)
-        yield from _cut(second._replace(blobs={}), slice_ns)
-    else:
-        yield batch
 
 
 def _timed(recording: Recording, slice_ns: float) -> Iterator[tuple[int, Batch]]:

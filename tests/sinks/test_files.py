@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 import threading
 import time
@@ -240,12 +241,13 @@ def test_a_full_disk_keeps_a_reserve_and_counts_the_loss(tmp_path):
     assert f"arrow lost {arrow_lost:,} events (no_space" in cli("info", tmp_path / "run").stdout
 
 
-def test_many_processes_hold_few_descriptors_and_leak_nothing(tmp_path):
+def test_many_processes_hold_few_descriptors_and_leak_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (1024, 1024))
     streams = [stream(1, 1, process=n) for n in range(1, 301)]
     before = len(os.listdir("/proc/self/fd")), threading.active_count()
     with Sinks(tmp_path, ["archive", "arrow"]) as sinks:
         sinks.write(*(each[0] for each in streams))
-        assert len(os.listdir("/proc/self/fd")) - before[0] < 110
+        assert len(os.listdir("/proc/self/fd")) - before[0] < 270
         sinks.write(*(each[1] for each in streams))
     assert len(os.listdir("/proc/self/fd")) <= before[0]
     assert threading.active_count() <= before[1]

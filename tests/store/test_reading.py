@@ -61,12 +61,12 @@ def test_arrow_libraries_get_a_fresh_stream_each_time(tmp_path):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_window_loads_only_its_batches(tmp_path, kind, monkeypatch):
-    batches = stream(*[10] * 50)
+    batches = stream(*[150] * 10)
     store(tmp_path, batches, [kind])
     rows, decode, decoded = rows_of(batches), Batch.decode, []
     monkeypatch.setattr(Batch, "decode", lambda frame: decoded.append(1) or decode(frame))
-    window = Filter(start_ts=rows[205].ts, end_ts=rows[214].ts)
-    assert list(Capture(tmp_path)._filtered(window).records()) == rows[205:215]
+    window = Filter(start_ts=rows[295].ts, end_ts=rows[304].ts)
+    assert list(Capture(tmp_path)._filtered(window).records()) == rows[295:305]
     assert len(decoded) == 2
     assert Capture(tmp_path).time_range() == (rows[0].ts, rows[-1].ts)
 

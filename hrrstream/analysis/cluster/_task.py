@@ -30,19 +30,20 @@ class Location(NamedTuple):
     running: bool
     size: int | None
     """None while its collector is at work, since the files may then grow or be rotated away."""
+    logged: list[bytes]
 
     @classmethod
     def of(cls, recording: Recording, inventory: Inventory) -> "Location":
         paths = [str(directory.path) for directory in recording.directories]
         may_change = recording.running or recording.collector in inventory.running
         manifest, size = recording.directories[0].manifest, None if may_change else recording.size
-        return cls(paths, manifest, recording.clock, recording.running, size)
+        return cls(paths, manifest, recording.clock, recording.running, size, recording.logged)
 
     def open(self, warn: Warn) -> Recording:
         first, *copies = (self._open_directory(Path(path)) for path in self.paths)
         recording = Recording(first, warn)
         recording.directories += copies
-        recording.clock = self.clock
+        recording.clock, recording.logged = self.clock, self.logged
         if self.size not in (None, recording.size):
             raise _unseen(first.path, f"it finds {recording.size:,} bytes there, not {self.size:,}")
         return recording

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hrrstream.model._batch import Batch
+from hrrstream.model._frame import Bytes, read_header
 from hrrstream.store.format._checksum import crc32
 from hrrstream.store.format._layout import VERSION, newer_version
 
@@ -13,12 +14,25 @@ ENTRY_MAGIC = b"HRRI"
 _ENTRY = struct.Struct("<4sHHQQIIQQQqqQ")
 _CHECKSUM = struct.Struct("<I")
 ENTRY_SIZE = _ENTRY.size + _CHECKSUM.size
-_FINAL, _UNENDED, _HEADER = 1, 2, 4
+FINAL, UNENDED, _HEADER = 1, 2, 4
 
 _TRAILER = struct.Struct("<12sHxxQQQ")
 TRAILER_SIZE = _TRAILER.size + _CHECKSUM.size
 # To zstd this is a skippable frame.
 TRAILER_MAGIC = struct.pack("<II4s", 0x184D2A5F, TRAILER_SIZE - 8, b"HRRT")
+
+
+class Run(NamedTuple):
+    """Where consecutive batches lie that one entry of a time index sums up."""
+
+    start: int
+    stop: int
+    """These are positions in the file that readers walk: an archive, or else the index."""
+    last: int
+    """Where the last of the batches starts there."""
+    number: int
+    below: int
+    """The entry's own number, and how many of the entries before it sum up parts of it."""
 
 
 class Extent(NamedTuple):
@@ -42,6 +56,12 @@ class Extent(NamedTuple):
     state_offset: int = 0
     is_header: bool = False
     """This is no batch, but what the file starts with, such as the Arrow schema."""
+    run: Run | None = None
+    """Set if this is no batch, but the total of many."""
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.rows < self.next_seq - self.first_seq
 
     def overlaps(self, start_ts: int | None, end_ts: int | None) -> bool:
         reaches = start_ts is None or self.end_ts >= start_ts or self.unended
@@ -55,13 +75,15 @@ class Trailer(NamedTuple):
     """The bytes of the events file, not counting this trailer."""
 
 
-def _checksummed(body: bytes) -> bytes:
+def checksummed(body: bytes) -> bytes:
     return body + _CHECKSUM.pack(zlib.crc32(body))
 
 
-def _fields(data: bytes, layout: struct.Struct, magic: bytes, path: Path) -> list[int] | None:
+def checked_fields(
+    data: bytes, layout: struct.Struct, magic: bytes, path: Path
+) -> list[int] | None:
     size = layout.size
-    if not data.startswith(magic) or data[: size + _CHECKSUM.size] != _checksummed(data[:size]):
+    if not data.startswith(magic) or data[: size + _CHECKSUM.size] != checksummed(data[:size]):
         return None
     _, version, *fields = layout.unpack_from(data)
     if version > VERSION:
@@ -73,18 +95,18 @@ def pack_entry(extent: Extent) -> bytes:
     e = extent
     where = e.offset, e.size, e.checksum, e.state_size
     what = e.rows, e.first_seq, e.next_seq, e.start_ts, e.end_ts, e.sequence
-    flags = _FINAL * e.final | _UNENDED * e.unended | _HEADER * e.is_header
-    return _checksummed(_ENTRY.pack(ENTRY_MAGIC, VERSION, flags, *where, *what))
+    flags = FINAL * e.final | UNENDED * e.unended | _HEADER * e.is_header
+    return checksummed(_ENTRY.pack(ENTRY_MAGIC, VERSION, flags, *where, *what))
 
 
 def unpack_entry(data: bytes, position: int, path: Path) -> Extent | None:
-    if not (fields := _fields(data, _ENTRY, ENTRY_MAGIC, path)):
+    if not (fields := checked_fields(data, _ENTRY, ENTRY_MAGIC, path)):
         return None
     flags, offset, size, checksum, state_size, rows, first, following, start, end, sequence = fields
     return Extent(
         *(offset, size, rows, first, following, start, end),
-        final=bool(flags & _FINAL),
-        unended=bool(flags & _UNENDED),
+        final=bool(flags & FINAL),
+        unended=bool(flags & UNENDED),
         checksum=checksum,
         sequence=sequence,
         state_size=state_size,
@@ -94,12 +116,19 @@ def unpack_entry(data: bytes, position: int, path: Path) -> Extent | None:
 
 
 def pack_trailer(trailer: Trailer) -> bytes:
-    return _checksummed(_TRAILER.pack(TRAILER_MAGIC, VERSION, *trailer))
+    return checksummed(_TRAILER.pack(TRAILER_MAGIC, VERSION, *trailer))
 
 
 def unpack_trailer(data: bytes, path: Path) -> Trailer | None:
-    fields = _fields(data, _TRAILER, TRAILER_MAGIC, path)
+    fields = checked_fields(data, _TRAILER, TRAILER_MAGIC, path)
     return Trailer(*fields) if fields else None
+
+
+def frame_extent(header: Bytes, offset: int) -> Extent:
+    """Raises DamagedFrame or NewerFormat."""
+    h = read_header(header)
+    times = h.start_ts or 0, h.end_ts or 0
+    return Extent(offset, h.size, h.rows, h.first_seq, h.next_seq, *times, h.final, h.unended)
 
 
 def extent_of(

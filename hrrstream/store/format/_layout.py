@@ -71,6 +71,10 @@ def index_file(number: int, suffix: str) -> str:
     return events_file(number, "idx" if suffix == ARROW else f"{suffix}.idx")
 
 
+def time_index_file(number: int, suffix: str) -> str:
+    return events_file(number, f"{suffix}.times")
+
+
 def newer_version(path: Path, version: int) -> Error:
     return Error(
         f"{path} has format version {version}, and this hrrstream reads version {VERSION}; "

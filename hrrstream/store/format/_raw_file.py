@@ -9,6 +9,7 @@ from hrrstream.store.format._layout import PROCESS_DIRECTORY, open_for_reading
 
 _READ_AHEAD = 8192
 _SEARCH_BYTES = 1 << 20
+_ENDING_BYTES = 32
 
 
 class RawFile:
@@ -19,6 +20,24 @@ class RawFile:
         self.path = path
         self.size = status.st_size
         self._inode = status.st_ino
+        self._ending = b""
+
+    def pin(self, size: int) -> bytes:
+        """Measures the file again, and returns its last `size` bytes.
+
+        From now on it is known by how it ends too. A file that is replaced twice often has its
+        first inode number again.
+        """
+        descriptor = open_for_reading(self.path)
+        try:
+            status = os.fstat(descriptor)
+            start = max(status.st_size - size, 0)
+            ending = os.pread(descriptor, status.st_size - start, start)
+        finally:
+            os.close(descriptor)
+        self.size, self._inode = start + len(ending), status.st_ino
+        self._ending = ending[-_ENDING_BYTES:]
+        return ending
 
     def read(self, offset: int, size: int) -> bytes:
         """Stops at the end of the file, so that a false size in a header costs no memory."""
@@ -53,16 +72,21 @@ class RawFile:
         return self.size
 
     def _open(self) -> int:
-        for path in self._places():
+        for path in self.places():
             with contextlib.suppress(FileNotFoundError):
                 descriptor = open_for_reading(path)
-                if os.fstat(descriptor).st_ino == self._inode:
+                if os.fstat(descriptor).st_ino == self._inode and self._ends_alike(descriptor):
                     self.path = path
                     return descriptor
                 os.close(descriptor)
         raise FileNotFoundError(2, "deleted while it was being read", str(self.path))
 
-    def _places(self) -> Iterator[Path]:
+    def _ends_alike(self, descriptor: int) -> bool:
+        size = len(self._ending)
+        return not size or os.pread(descriptor, size, self.size - size) == self._ending
+
+    def places(self) -> Iterator[Path]:
+        """Where the file may be by now."""
         yield self.path
         directory = self.path.parent
         if PROCESS_DIRECTORY.fullmatch(directory.name):  # Its pid may have come again since.

@@ -1,11 +1,12 @@
 """Finding and loading the intact batches of one events file."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hrrstream.model._batch import Batch
 from hrrstream.model._errors import Error
-from hrrstream.model._frame import HEADER_SIZE, MAGIC, DamagedFrame, NewerFormat, read_header
+from hrrstream.model._frame import HEADER_SIZE, MAGIC, DamagedFrame, NewerFormat
 from hrrstream.store.format._arrow import arrow_header, presumed_header
 from hrrstream.store.format._checksum import crc32
 from hrrstream.store.format._index import (
@@ -16,6 +17,7 @@ from hrrstream.store.format._index import (
     Extent,
     Trailer,
     extent_of,
+    frame_extent,
     unpack_entry,
     unpack_trailer,
 )
@@ -25,12 +27,21 @@ from hrrstream.store.format._layout import (
     READABLE,
     events_file,
     index_file,
+    time_index_file,
 )
 from hrrstream.store.format._raw_file import RawFile
+from hrrstream.store.format._time_index import BATCHES_A_RUN, TimeIndex
 from hrrstream.store.read import _decoding
+from hrrstream.store.read._replacement import Replacement
 from hrrstream.store.read._scan import WHOLE, Decoder
 
 Warn = Callable[[str], None]
+Whole = Callable[[Extent], bool]
+"""Tells whether the total of a run of batches will do, so that they need not be walked."""
+_Parse = Callable[[bytes, int], tuple[Extent, int] | None]
+_Walk = Iterator[tuple[Extent | Trailer | int, int]]
+
+_LAST_FRAME_BYTES = 16 << 10
 
 
 def ignore(warning: str) -> None:
@@ -50,11 +61,65 @@ class EventsFile:
         self.data = RawFile(directory / events_file(number, suffix))
         self.sealed_at: int | None = None
         """Where the trailer ends, once a scan has found the file closed in order."""
+        self.owner: tuple[str, int] | None = None
+        """Its collector and process, by which it is found again after it has been packed."""
+        self.has_damage = False
+        """A scan has found damage, so the time index counts rows that cannot be read."""
+        self._replacement: Replacement | None = None
+        self._last = self._pin() if running and suffix == ARCHIVE else None
+        self._next_seq: int | None = None
+        """Where the rows of a file that may grow ended, once a scan has come that far."""
 
-    def scan(self, warn: Warn) -> Iterator[Extent]:
-        """Every batch whose description is intact, in seq order."""
+    def scan(self, warn: Warn, whole: Whole | None = None) -> Iterator[Extent]:
+        """Every batch whose description is intact, in seq order, or with `whole`, their totals."""
+        cursor, final, batches = 0, False, self._scan(warn, whole)
+        while True:
+            used = self._replacement
+            try:
+                for extent in self._scan_replacement(used, cursor) if used else batches:
+                    cursor, final = max(cursor, extent.next_seq), final or extent.final
+                    yield extent
+            except FileNotFoundError:
+                if not self._find_replacement():
+                    raise
+            else:
+                self._next_seq = None if final or self.sealed_at else cursor
+                return
+
+    def _pin(self) -> tuple[Extent, bytes] | None:
+        """Keeps a small last frame, since packing forgets where and how the file ended."""
+        ending = self.data.pin(_LAST_FRAME_BYTES)
+        frame = ending[max(ending.rfind(MAGIC), 0) :]
+        found = self._frame(frame, self.data.size - len(frame))
+        return (found[0], frame) if found and found[1] == len(frame) else None
+
+    def _find_replacement(self) -> bool:
+        found = Replacement.of(self.data, self.owner)
+        self._replacement = found or self._replacement
+        return bool(found)
+
+    def _scan_replacement(self, replacement: Replacement, start: int) -> Iterator[Extent]:
+        if self._last:
+            yield from replacement.extents(start, self._last[0].first_seq)
+            yield self._last[0]
+        else:
+            yield from replacement.extents(start, self._next_seq)
+
+    def _read_frame(self, extent: Extent) -> bytes:
+        if self._last and extent == self._last[0]:
+            return self._last[1]
+        while True:
+            try:
+                if replacement := self._replacement:
+                    return replacement.frame(extent)
+                return self.data.read(extent.offset, extent.size)
+            except FileNotFoundError:
+                if not self._find_replacement():
+                    raise
+
+    def _scan(self, warn: Warn, whole: Whole | None) -> Iterator[Extent]:
         rows, damaged = 0, False
-        for found, position in self._walk(self.data, HEADER_SIZE, MAGIC, self._frame):
+        for found, position in self._records(self.data, HEADER_SIZE, MAGIC, self._frame, whole):
             if isinstance(found, Extent):
                 rows += found.rows
                 yield found
@@ -62,7 +127,7 @@ class EventsFile:
                 self._check_trailer(found, self.data, position, None if damaged else rows, warn)
                 return
             elif position < self.data.size:
-                damaged = True
+                damaged = self.has_damage = True
                 warn(f"{self.data.path} is damaged from byte {found} to {position}; skipped that")
             else:
                 self._unfinished(self.data, found, warn)
@@ -74,11 +139,11 @@ class EventsFile:
 
         Several threads may call it at once.
         """
-        return self._decode_frame(self.data.read(extent.offset, extent.size), decoder)
+        return self._decode_frame(self._read_frame(extent), decoder)
 
     def load_state(self, extent: Extent) -> Batch:
         """The process row and open spans that came with a batch."""
-        return self._decode_frame(self.data.read(extent.offset, extent.size)).slice(0, 0)
+        return self._decode_frame(self._read_frame(extent)).slice(0, 0)
 
     def verify(self, extent: Extent) -> None:
         self.load_state(extent)
@@ -91,34 +156,60 @@ class EventsFile:
 
     def _frame(self, data: bytes, position: int) -> tuple[Extent, int] | None:
         try:
-            h = read_header(data)
+            extent = frame_extent(data, position)
         except NewerFormat as error:
             raise Error(f"{self.data.path}: {error}") from error
         except DamagedFrame:
             return None
-        times = h.start_ts or 0, h.end_ts or 0
-        seqs = h.first_seq, h.next_seq
-        return Extent(position, h.size, h.rows, *seqs, *times, h.final, h.unended), h.size
+        return extent, extent.size
+
+    def _records(
+        self, file: RawFile, header_size: int, magic: bytes, parse: _Parse, whole: Whole | None
+    ) -> _Walk:
+        """Like `_walk` over all of `file`, but steps over the runs that `whole` takes as one."""
+        if not whole or self.has_damage or file.size < BATCHES_A_RUN * header_size:
+            return self._walk(file, header_size, magic, parse, 0, file.size)
+
+        def descend(totals: list[Extent], position: int, stop: int) -> _Walk:
+            for total in totals:
+                if (run := total.run) and run.start >= position:
+                    yield from self._walk(file, header_size, magic, parse, position, run.start)
+                    if whole(total):
+                        yield total, run.stop
+                    else:
+                        parts = []
+                        with contextlib.suppress(OSError):
+                            parts = index.parts(total, run)
+                        yield from descend(parts, run.start, run.stop)
+                    position = run.stop
+            yield from self._walk(file, header_size, magic, parse, position, stop)
+
+        top = []
+        with contextlib.suppress(OSError):
+            index = TimeIndex(file.path.with_name(time_index_file(self.number, self.suffix)))
+            top = index.top(file.size, self.data.size)
+        # An index that was made before the file was packed or trimmed leads to no such batch.
+        if top and (run := top[-1].run):
+            last = parse(file.read(run.last, header_size), run.last)
+            if not last or (run.last + last[1], last[0].next_seq) != (run.stop, top[-1].next_seq):
+                top = []
+        return descend(top, 0, file.size)
 
     @staticmethod
     def _walk(
-        file: RawFile,
-        header_size: int,
-        magic: bytes,
-        parse: Callable[[bytes, int], tuple[Extent, int] | None],
-    ) -> Iterator[tuple[Extent | Trailer | int, int]]:
+        file: RawFile, header_size: int, magic: bytes, parse: _Parse, position: int, stop: int
+    ) -> _Walk:
         """Each record, or the start of a stretch of damage; and where that ends."""
         read = file.buffered()
-        position = 0
         damage = None
-        while position < file.size:
+        while position < stop:
             data = read(position, max(header_size, TRAILER_SIZE))
             record: tuple[Extent | Trailer, int] | None
             if trailer := unpack_trailer(data, file.path):
                 record = trailer, TRAILER_SIZE
             else:
                 record = parse(data, position) if len(data) >= header_size else None
-            if record is None or position + record[1] > file.size:
+            if record is None or position + record[1] > stop:
                 damage = position if damage is None else damage
                 position = file.find((magic, TRAILER_MAGIC), position + 1)
                 continue
@@ -128,7 +219,7 @@ class EventsFile:
             position += record[1]
             yield record[0], position
         if damage is not None:
-            yield damage, file.size
+            yield damage, stop
 
     def _check_trailer(
         self, trailer: Trailer, file: RawFile, end: int, rows: int | None, warn: Warn
@@ -170,15 +261,17 @@ class IndexedFile(EventsFile):
         self.template: Batch | None = None
         """A rowless batch that names the process for the batches that the index lacks."""
 
-    def scan(self, warn: Warn) -> Iterator[Extent]:
+    def scan(self, warn: Warn, whole: Whole | None = None) -> Iterator[Extent]:
         covered = rows = 0
         damaged = False
-        entries = self._walk(self.index, ENTRY_SIZE, ENTRY_MAGIC, self._entry) if self.index else ()
+        index = self.index
+        entries = self._records(index, ENTRY_SIZE, ENTRY_MAGIC, self._entry, whole) if index else ()
         for found, position in entries:
             assert self.index
             if isinstance(found, int):
                 damaged = True
                 if position < self.index.size:
+                    self.has_damage = True
                     warn(f"{self.index.path} is damaged from byte {found} to {position}")
                 continue
             start = found.offset if isinstance(found, Extent) else found.size
@@ -186,10 +279,11 @@ class IndexedFile(EventsFile):
                 yield from self._unindexed(covered, start, warn)
             covered = start + found.size if isinstance(found, Extent) else start
             if covered > self.data.size:
-                warn(
-                    f"{self.data.path} is cut short at byte {self.data.size}, so its last rows "
-                    "may be missing; `hrrstream repair` trims it for other readers"
-                )
+                if not self.running:  # Another host can see the index grow before the file does.
+                    warn(
+                        f"{self.data.path} is cut short at byte {self.data.size}, so its last rows "
+                        "may be missing; `hrrstream repair` trims it for other readers"
+                    )
                 return
             if isinstance(found, Trailer):
                 self._check_trailer(found, self.index, position, None if damaged else rows, warn)

@@ -38,6 +38,7 @@ from hrrstream.store.format._manifest import (
 )
 from hrrstream.store.format._rotated import has_rotated, rotated_in
 from hrrstream.store.read._alignment import agree_by_host, unaligned
+from hrrstream.store.read._logged_batches import needed_logs
 from hrrstream.store.read._recording import Recording
 from hrrstream.store.read._stored_directory import StoredDirectory, open_directory
 
@@ -61,6 +62,7 @@ class Inventory:
         self.absent: list[Path] = []
         """Process directories that their capture lists, and that are gone or empty."""
         self._lost_by_rotated: dict[str, int] = {}
+        self._logs: dict[str, dict[int, list[bytes]]] = {}
         self._opened: set[Path] = set()
         self._found: dict[tuple[int, str], Recording] = {}
         self._writers: dict[object, bool] = {}
@@ -187,6 +189,7 @@ class Inventory:
             self.collectors.setdefault(info.id, info)
             if collector_alive(host.parent, info):
                 self.running.add(info.id)
+        self._logs |= needed_logs(host, names, found, self.warn)
         return [info.id for info in found]
 
     def _add_host(self, host: Path, names: list[str]) -> bool:
@@ -238,6 +241,8 @@ class Inventory:
         key = directory.manifest.process, directory.manifest.collector
         if key not in self._found:
             self._found[key] = Recording(directory, self.warn)
+            if self._logs:
+                self._found[key].logged = self._logs.get(safe_name(key[1]), {}).get(key[0], [])
         elif not any(
             os.path.samefile(d.path, directory.path) for d in self._found[key].directories
         ):

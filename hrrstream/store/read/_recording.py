@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -16,9 +17,10 @@ from hrrstream.model._structs import Process
 from hrrstream.store.format._blobs import digests_in, read_blob
 from hrrstream.store.format._clocks import Clock, align
 from hrrstream.store.format._index import Extent
-from hrrstream.store.format._layout import READABLE, is_excerpt
-from hrrstream.store.read._events_file import EventsFile, Warn, size_on_disk
+from hrrstream.store.format._layout import ARCHIVE, READABLE, is_excerpt
+from hrrstream.store.read._events_file import EventsFile, Warn, Whole, size_on_disk
 from hrrstream.store.read._loader import Loader
+from hrrstream.store.read._logged_batches import LoggedBatches
 from hrrstream.store.read._scan import Scan
 from hrrstream.store.read._stored_directory import StoredDirectory
 
@@ -50,6 +52,8 @@ class Recording:
         self.collector = directory.manifest.collector
         self.clock: Clock | None = None
         """Set this before reading, and all times are given on the reference clock."""
+        self.logged: list[bytes] = []
+        """Its frames in its collector's sync log. Set this before reading."""
         self._warn = warn
 
     @property
@@ -66,13 +70,13 @@ class Recording:
         by_suffix: dict[str, Ranges] = defaultdict(Ranges)
         manifests = [directory.manifest for directory in self.directories]
         rotating = any(manifest.rotating for manifest in manifests)
-        for extent, file in self._extents():
+        for extent, file in self._extents(_has_no_gap):
             survey.final |= extent.final
             survey.next_seq = max(survey.next_seq, extent.next_seq)
             if rotating and extent.rows:
                 by_suffix[file.suffix].add(extent.first_seq, extent.next_seq)
             if extent.rows and extent.next_seq > stored.stop:
-                filtered |= _is_sparse(extent)
+                filtered |= extent.is_sparse
                 survey.rows += min(extent.rows, extent.next_seq - stored.stop)
                 stored.add(extent.first_seq, extent.next_seq)
                 first, last = survey.time_range or (extent.start_ts, extent.end_ts)
@@ -116,7 +120,11 @@ class Recording:
     def has_gap_since(self, ts: int) -> bool:
         """Whether rows were rotated away or lost before a stored batch that begins after `ts`."""
         ts, cursor = self.clock.raw(ts) if self.clock else ts, 0
-        for extent, _ in () if is_excerpt(self.collector) else self._extents():
+
+        def continues(total: Extent) -> bool:
+            return total.first_seq <= cursor and not total.is_sparse
+
+        for extent, _ in () if is_excerpt(self.collector) else self._extents(continues):
             if extent.rows:
                 if extent.first_seq > cursor and extent.start_ts > ts:
                     return True
@@ -149,7 +157,14 @@ class Recording:
             start_ts = None if start_ts is None else self.clock.raw(start_ts) - 2
             end_ts = None if end_ts is None else self.clock.raw(end_ts) + 2
         cursor, sequence, ended = from_seq, -1, False
-        extents, loader = self._extents(), None
+
+        def is_unwanted(total: Extent) -> bool:
+            if windowed:
+                return total.next_seq <= cursor or not total.overlaps(start_ts, end_ts)
+            return total.next_seq < cursor and not total.final
+
+        extents: Iterator[_Found] = (x for x in self._extents(is_unwanted) if not x[0].run)
+        loader = None
         if scan:
             loader = Loader(scan, self._blank, self.clock, self._warn)
             extents = loader.ahead(extents, start_ts, end_ts)
@@ -176,12 +191,16 @@ class Recording:
         if self.clock and end_ts is not None:
             end_ts = self.clock.raw(end_ts) + 2
         cursor = None
-        for extent, file in self._extents_newest_first():
+        for extent, file in self._extents_newest_first(end_ts):
             wanted = extent.rows and (cursor is None or extent.first_seq < cursor)
             wanted = wanted and (end_ts is None or extent.start_ts <= end_ts)
             if wanted and (batch := self._load(extent, file)) is not None:
                 cursor = extent.first_seq
                 yield batch
+
+    def logged_batches(self) -> list[Batch]:
+        found = ((extent, file) for file in self._logs for extent in file.scan(self._warn))
+        return [batch for each in found if (batch := self._load(*each)) is not None]
 
     def with_blobs(self, batch: Batch) -> Iterator[Batch]:
         """`batch` with the stored blobs. If they are large, rowless batches bring some first."""
@@ -219,54 +238,94 @@ class Recording:
     def _blank(self) -> Batch:
         return self.directories[0].blank()
 
+    @functools.cached_property
+    def _logs(self) -> list[EventsFile]:
+        if not self.logged:
+            return []
+        files, directory, from_seq = self._files(), self.directories[0], 0
+        if directory.manifest.rotating:  # What has been rotated away must not come back.
+            firsts = (next(self._scan(file, None), None) for file in files)
+            from_seq = min((found[0].first_seq for found in firsts if found), default=0)
+        suffix = files[0].suffix if files else ARCHIVE
+        return [LoggedBatches(directory.path, suffix, self.logged, from_seq)]
+
     def _files(self) -> list[EventsFile]:
         files = [f for each in self.directories for f in each.files if f.suffix in READABLE]
         return sorted(files, key=lambda file: _PREFERENCE[file.suffix])
 
-    def _scan(self, file: EventsFile) -> Iterator[_Found]:
+    def _scan(self, file: EventsFile, whole: Whole | None) -> Iterator[_Found]:
+        had_damage = file.has_damage
         try:
-            for extent in file.scan(self._warn):
+            for extent in file.scan(self._warn, whole):
                 yield extent, file
         except OSError as error:
             self._unreadable(file, error)
+        if file.has_damage and not had_damage:  # The counts may have come from the time index.
+            for name in ("survey", "process"):
+                vars(self).pop(name, None)
 
     def _unreadable(self, file: EventsFile, error: OSError) -> None:
         self._warn(f"cannot read {file.data.path}: {error.strerror}; skipped it")
 
-    def _merged(self) -> Iterator[_Found]:
+    def _merged(self, whole: Whole | None = None) -> Iterator[_Found]:
         # The merge is stable, so the preferred file's copy of a batch comes first.
-        scans = map(self._scan, self._files())
+        files = self._files() + self._logs if self.logged else self._files()
+        scans = (self._scan(file, whole) for file in files)
         return heapq.merge(*scans, key=lambda found: (found[0].first_seq, found[0].rows > 0))
 
-    def _extents(self) -> Iterator[_Found]:
+    def _extents(self, whole: Whole | None = None) -> Iterator[_Found]:
         if len(self.directories) == 1:
-            return self._merged()
+            return self._merged(whole)
         # A filtered copy must not hide the rows that lie between its own.
-        whole = Ranges()
-        for extent, _ in self._merged():
-            if not _is_sparse(extent):
-                whole.add(extent.first_seq, extent.next_seq)
+        dense = Ranges()
+        for extent, _ in self._merged(_has_no_gap):
+            if not extent.is_sparse:
+                dense.add(extent.first_seq, extent.next_seq)
         return (
             (extent, file)
-            for extent, file in self._merged()
-            if not _is_sparse(extent) or whole.gaps(extent.first_seq, extent.next_seq)
+            for extent, file in self._merged(whole)
+            if not extent.is_sparse or dense.gaps(extent.first_seq, extent.next_seq)
         )
 
-    def _extents_newest_first(self) -> Iterator[_Found]:
-        """Files can only be walked forwards, so this takes ever more from their ends."""
-        taken, wanted = 0, 16
+    def _extents_newest_first(self, end_ts: int | None = None) -> Iterator[_Found]:
+        """Files can only be walked forwards, so this takes ever more from their ends.
+
+        Runs of batches that start after `end_ts` are left out.
+        """
+        # Packing can change the batches between two passes, so a count of them would not do.
+        taken: set[tuple[Extent, EventsFile]] = set()
+        wanted, floor = 16, math.inf
+
+        def is_late(total: Extent) -> bool:
+            return end_ts is not None and total.start_ts > end_ts
+
+        def is_unwanted(total: Extent) -> bool:
+            return total.next_seq < floor or is_late(total)
+
         while True:
-            newest = heapq.nlargest(wanted, enumerate(self._extents()), key=_recency)
-            yield from (found for _, found in newest[taken:])
-            if len(newest) < wanted:
-                return
-            taken, wanted = wanted, wanted * 16
+            rest = (
+                found
+                for found in self._extents(is_unwanted)
+                if not (is_late(found[0]) if found[0].run else taken and found in taken)
+            )
+            newest = heapq.nlargest(wanted, enumerate(rest), key=_recency)
+            for _, found in newest:
+                if found[0].run:
+                    floor = found[0].next_seq - wanted
+                    break
+                taken.add(found)
+                yield found
+            else:
+                if len(newest) < wanted:
+                    return
+            wanted *= 8
 
 
-def _recency(numbered: tuple[int, _Found]) -> tuple[int, bool, bool, int, int]:
+def _recency(numbered: tuple[int, _Found]) -> tuple[int, bool, bool, bool, int, int]:
     number, (extent, file) = numbered
-    return extent.next_seq, extent.final, not extent.rows, -_PREFERENCE[file.suffix], number
+    state = bool(extent.run), extent.final, not extent.rows
+    return extent.next_seq, *state, -_PREFERENCE[file.suffix], number
 
 
-def _is_sparse(extent: Extent) -> bool:
-    return extent.rows < extent.next_seq - extent.first_seq
+def _has_no_gap(total: Extent) -> bool:
+    return not total.is_sparse

@@ -28,6 +28,7 @@ class StoredDirectory:
         self.has_blobs = BLOBS in names
         self.has_manifest = True
         for file in files:
+            file.owner = manifest.collector, manifest.process
             if isinstance(file, IndexedFile):
                 file.template = self.blank()
 

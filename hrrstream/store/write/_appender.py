@@ -1,20 +1,31 @@
 """Adding whole batches to one events file and its index."""
 
 import contextlib
+import dataclasses
 import os
 import time
 from typing import NamedTuple
 
 from hrrstream.model._batch import Batch
 from hrrstream.store.format._checksum import crc32
-from hrrstream.store.format._index import Extent, Trailer, extent_of, pack_entry, pack_trailer
-from hrrstream.store.format._layout import ARCHIVE, events_file, index_file
-from hrrstream.system._directory import Directory, temporary_name, write_at
+from hrrstream.store.format._index import (
+    ENTRY_SIZE,
+    Extent,
+    Trailer,
+    extent_of,
+    frame_extent,
+    pack_entry,
+    pack_trailer,
+)
+from hrrstream.store.format._layout import ARCHIVE, events_file, index_file, time_index_file
+from hrrstream.store.format._time_index import TimeIndexBuilder
+from hrrstream.system._directory import Directory, WriteRefused, temporary_name, write_at
 
 Buffer = bytes | bytearray | memoryview
 
 # The end of a file stays in the page cache for live readers. The rest has been synced by then.
 _CACHED_BYTES, _STEP = 64 << 20, 8 << 20
+_LOOSE_ROWS = 128
 
 
 class FileFormat(NamedTuple):
@@ -28,6 +39,15 @@ class FileFormat(NamedTuple):
         return self.suffix != ARCHIVE
 
 
+@dataclasses.dataclass
+class LooseFrames:
+    """The batches of few rows that a file has got `since` it had that size."""
+
+    since: int = 0
+    frames: int = 0
+    size: int = 0
+
+
 class Appender:
     """Appends to one events file. It may be closed at any time, and resumed with `open`."""
 
@@ -36,7 +56,14 @@ class Appender:
         self.names = [events_file(number, format.suffix)]
         if format.indexed:
             self.names.append(index_file(number, format.suffix))
-        self.size = self.index_size = self.rows = self.batches = self.next_seq = 0
+        self.time_index_name = time_index_file(number, format.suffix)
+        self.size = self.index_size = self.time_index_size = 0
+        self.rows = self.batches = self.next_seq = 0
+        self.sealed = False
+        self.given_up = False
+        """Its rows have been counted as lost, or as rotated away."""
+        self.loose = LooseFrames()
+        self.time_index = TimeIndexBuilder()
         self.blobs: dict[str, int] = {}
         """Under rotation, the size of each blob that came with this file, by digest."""
         self.first_write = self.last_write = time.monotonic_ns()
@@ -51,7 +78,7 @@ class Appender:
 
     @property
     def footprint(self) -> int:
-        return self.size + self.index_size
+        return self.size + self.index_size + self.time_index_size
 
     def is_intact(self) -> bool:
         """False if someone has deleted or cut the open files."""
@@ -102,18 +129,78 @@ class Appender:
             self._write_body(data)
             if self._format.indexed:
                 extent = extent_of(batch, self.size, data, len(state))
+                extent = extent._replace(state_offset=self.index_size + ENTRY_SIZE)
                 self._append_index(pack_entry(extent) + state)
+            else:
+                extent = frame_extent(data, self.size)
         except BaseException:
             self._roll_back()
             raise
         self._uncache(len(data))
         self.size += len(data)
-        self.rows += len(batch)
-        self.batches += 1
-        self.next_seq = max(self.next_seq, batch.next_seq)
+        self.count(extent)
         self.last_write = time.monotonic_ns()
 
-    def seal(self) -> None:
+    def count(self, extent: Extent) -> None:
+        """Notes a batch that the file holds."""
+        self.rows += extent.rows
+        self.batches += 1
+        self.next_seq = max(self.next_seq, extent.next_seq)
+        if extent.rows < _LOOSE_ROWS:
+            self.loose.frames += 1
+            self.loose.size += extent.size
+        if self._format.indexed:
+            start, stop = extent.state_offset - ENTRY_SIZE, extent.state_offset + extent.state_size
+        else:
+            start, stop = extent.offset, extent.offset + extent.size
+        self.time_index.add(extent, start, stop)
+
+    def count_loose_afresh(self) -> None:
+        self.loose = LooseFrames(since=self.size)
+
+    def write_time_index(self, directory: Directory) -> None:
+        """After an error the entries wait for the next call, as readers can do without them."""
+        name, entries = self.time_index_name, self.time_index.unwritten
+        if not self.time_index_size:
+            directory.remove(name)
+        if entries:
+            descriptor = (directory.open_file if self.time_index_size else directory.create_file)(
+                name
+            )
+            try:
+                write_at(descriptor, bytes(entries), self.time_index_size)
+            finally:
+                os.close(descriptor)
+            self.time_index_size += len(entries)
+            entries.clear()
+
+    def start_copy(self, directory: Directory, name: str) -> "Appender":
+        """An empty archive under a temporary name, which `replace_with` can take."""
+        copy = Appender(self._format, self.number)
+        copy.names = [name]
+        copy.create(directory)
+        return copy
+
+    def append_frame(self, frame: Buffer) -> None:
+        write_at(self._descriptors[0], frame, self.size)
+        self.count(frame_extent(frame, self.size))
+        self.size += len(frame)
+
+    def sync(self) -> None:
+        os.fdatasync(self._descriptors[0])
+
+    def replace_with(self, copy: "Appender", directory: Directory) -> None:
+        """Renames a copy with the same rows over this archive, which is left closed."""
+        if (copy.rows, copy.next_seq) != (self.rows, self.next_seq):
+            raise WriteRefused("the packed copy has other rows than the archive")
+        directory.rename(copy.names[0], self.names[0])
+        self.close()
+        self.size, self.batches, self.loose = copy.size, copy.batches, copy.loose
+        self.time_index, self.time_index_size = copy.time_index, 0
+        with contextlib.suppress(OSError, WriteRefused):
+            self.write_time_index(directory)
+
+    def seal(self, *, keep_open: bool = False) -> None:
         footer = self._format.footer
         trailer = pack_trailer(Trailer(self.rows, self.batches, self.size + len(footer)))
         try:
@@ -127,8 +214,11 @@ class Appender:
         except BaseException:
             self._roll_back()
             raise
+        else:
+            self.sealed = True
         finally:
-            self.close()
+            if not keep_open:
+                self.close()
 
     def _write_body(self, data: Buffer) -> None:
         descriptor, commit = self._descriptors[0], self._format.commit_bytes

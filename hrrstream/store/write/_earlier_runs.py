@@ -20,9 +20,12 @@ from hrrstream.store.format._layout import (
     events_files_in,
     index_file,
     read_document,
+    safe_name,
+    time_index_file,
 )
 from hrrstream.store.format._manifest import read_manifest
 from hrrstream.store.format._rotated import RotatedAway, rotated_file
+from hrrstream.store.format._sync_log import segments_in
 from hrrstream.store.write._overhead import Overhead
 from hrrstream.store.write._process_directory import ProcessDirectory
 from hrrstream.store.write._rotation import add_rotated, rotate_directory
@@ -52,9 +55,16 @@ def find_leftovers(root: Directory, host: str, heir: str, overhead: Overhead) ->
                     process = ProcessDirectory(root, directory, manifest)
                     found += list(_of_process(root, directory, process, heir, overhead))
                     newest[owner] = max(newest.get(owner, 0), found[-1].modified_ts)
+        logs = segments_in(names)
+        sizes = {
+            collector: [
+                x.st_size for x in map(opened.check, logs.get(safe_name(collector), ())) if x
+            ]
+            for collector in newest
+        }
     for collector, ts in newest.items():
         forget = functools.partial(_forget_collector, root, host, collector, heir)
-        found.append(Leftover(ts, 2 * overhead.block, forget))
+        found.append(Leftover(ts, 2 * overhead.block + overhead.on_disk(*sizes[collector]), forget))
     return deque(sorted(found, key=lambda leftover: leftover.modified_ts))
 
 
@@ -66,10 +76,11 @@ def _of_process(
 
     names, times = directory.names(), []
     for number, suffix in events_files_in(names):
-        pair = [x for x in (events_file(number, suffix), index_file(number, suffix)) if x in names]
-        times.append(status(pair[0]).st_mtime_ns)
-        cost = overhead.on_disk(*(status(name).st_size for name in pair))
-        yield Leftover(times[-1], cost, functools.partial(process.remove_files, pair))
+        kinds = events_file, index_file, time_index_file
+        own = [name for kind in kinds if (name := kind(number, suffix)) in names]
+        times.append(status(own[0]).st_mtime_ns)
+        cost = overhead.on_disk(*(status(name).st_size for name in own))
+        yield Leftover(times[-1], cost, functools.partial(process.remove_files, own))
     blobs = [status(f"{BLOBS}/{digest}").st_size for digest in digests_in(directory.path)]
     manifest = status(MANIFEST)
     yield Leftover(
@@ -88,5 +99,7 @@ def _forget_collector(root: Directory, host: str, collector: str, heir: str) -> 
             counts.lost += min((sum(causes.values()) for causes in readable), default=0)
         if counts != RotatedAway():
             add_rotated(opened, heir, counts)
+        for name in segments_in(opened.names()).get(safe_name(collector), ()):
+            opened.remove(name)
         opened.remove(rotated_file(collector))
         opened.remove(collector_file(collector))

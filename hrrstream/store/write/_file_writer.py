@@ -3,22 +3,28 @@
 import contextlib
 import errno
 import math
+import resource
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 
 from hrrstream.model._batch import Batch
 from hrrstream.model._frame import MAX_ROWS
-from hrrstream.model._sink import SinkContext
-from hrrstream.store.format._layout import BLOBS, DELETED, MOVED
+from hrrstream.model._sink import FLUSH_SECONDS, SinkContext
+from hrrstream.store.format._layout import BLOBS, DELETED, MOVED, READABLE
+from hrrstream.store.format._time_index import BATCHES_A_RUN
 from hrrstream.store.write._appender import Appender, Buffer, FileFormat
 from hrrstream.store.write._ledger import Ledger
+from hrrstream.store.write._packer import Packer
+from hrrstream.store.write._process_directory import ProcessDirectory
 from hrrstream.store.write._rotation import Rotation
 from hrrstream.store.write._series import FileSeries
 from hrrstream.store.write._shared_output import SharedOutput
 from hrrstream.system._directory import WriteRefused
 
-_MOST_OPEN_FILES = 32
+# A file that is closed costs three opens at its next batch. An embedded collector shares the job's
+# descriptors, so each sink takes only a part of them.
+_FEWEST_OPEN_FILES, _MOST_OPEN_FILES, _DESCRIPTORS_A_FILE = 32, 256, 12
 _FEWEST_ROWS = 16
 # Syncing after this many bytes keeps the disk busy, so little is left to wait for at the end.
 _MOST_UNSYNCED_BYTES = 16 << 20
@@ -49,8 +55,9 @@ class FileWriter:
             self._rotation = Rotation(
                 context.keep_ns, context.max_bytes, lambda: shared.peak_sinks, shared.overhead
             )
-            shared.start_rotating(context.max_bytes)
+            shared.start_rotating(context.keep_ns, context.max_bytes)
         self._lock = threading.Lock()
+        self.packer = None if format.indexed else Packer(shared, self._lock, self._replacing)
         if context.keep_ns is not None:
             shared.before_sync[name] = self._age_if_idle
 
@@ -74,11 +81,11 @@ class FileWriter:
     def flush(self) -> None:
         with self._lock:
             self._age()
-        self._shared.syncer.ask()
+        self._shared.syncer.ask(apart=FLUSH_SECONDS)  # Each sink's flush comes at its own time.
 
     def sync(self) -> None:
         self.flush()
-        self._shared.syncer.run_now()
+        self._shared.sync_all()
 
     def close(self) -> None:
         try:
@@ -87,6 +94,15 @@ class FileWriter:
                 while self._series:
                     self._finish(self._series.popitem()[1])
                 self._age()
+        finally:
+            self._leave()
+
+    def _leave(self) -> None:
+        try:
+            if self.packer:
+                self._shared.syncer.ask()  # The rows must not wait for the packing.
+                self.packer.close()
+            with self._lock:
                 self._audit()
         finally:
             self._shared.leave(self._name)
@@ -121,6 +137,7 @@ class FileWriter:
         """Gives up the current file, which someone has taken away. Later rows go to a new one."""
         self._note_deletion()
         file.close()
+        file.given_up = True
         self._open_files.pop(file, None)
         series.file = None
         self.bytes_written -= file.footprint
@@ -186,6 +203,7 @@ class FileWriter:
         if series.file and (
             (rows and batch.first_seq < series.file.next_seq)  # Each file is in seq order.
             or (rotation and rotation.is_full(series.file, len(self._series)))
+            or (self.packer and self.packer.note_growth(series.directory, series.file))
         ):
             self._seal(series)
         try:
@@ -224,22 +242,40 @@ class FileWriter:
             len(data) + len(state), bookkeeping=batch.final and not len(batch)
         )
         file = self._writable_file(series)
-        with self._accounting(series, file):
+        with self._accounting(file):
             file.append(batch, data, state)
+            if file.time_index.unwritten and file.batches % BATCHES_A_RUN == 0:
+                self._write_time_index(series, file)
+        if self._format.suffix in READABLE and self._shared.may_log(batch):
+            self._shared.unsynced.add_batch(series.directory, file.names, batch)
+        else:
+            self._shared.unsynced.add(series.directory, *file.names)
         self._unsynced += len(data)
         if self._unsynced > _MOST_UNSYNCED_BYTES:
             self._unsynced = 0
             self._shared.syncer.ask()
 
     @contextlib.contextmanager
-    def _accounting(self, series: FileSeries, file: Appender) -> Iterator[None]:
+    def _accounting(self, file: Appender) -> Iterator[None]:
         rotation = self._rotation
         before, cost = file.footprint, rotation.cost(file) if rotation else 0
         yield
         self.bytes_written += file.footprint - before
         if rotation:
             rotation.used += rotation.cost(file) - cost
-        self._shared.mark_dirty(series.directory, *file.names)
+
+    @contextlib.contextmanager
+    def _replacing(self, directory: ProcessDirectory, file: Appender) -> Iterator[None]:
+        """The packer renames its copy over the file in here, with the lock held."""
+        with self._accounting(file):
+            yield
+        self._shared.unsynced.add(directory, ".")
+        self._open_files.pop(file, None)
+        self._ledger.update(directory, file)
+
+    def _write_time_index(self, series: FileSeries, file: Appender) -> None:
+        with contextlib.suppress(OSError, WriteRefused), series.directory.open() as directory:
+            file.write_time_index(directory)
 
     def _writable_file(self, series: FileSeries) -> Appender:
         if file := self._current_file(series):
@@ -247,11 +283,11 @@ class FileWriter:
         self._make_room_for_file()
         with self._shared.open(series.directory) as directory:
             file = Appender(self._format, series.next_number)
-            with self._accounting(series, file):
+            with self._accounting(file):
                 file.create(directory)
         series.file, series.next_number = file, file.number + 1
         self._open_files[file] = None
-        self._shared.mark_dirty(series.directory, ".")
+        self._shared.unsynced.add(series.directory, *file.names, ".")
         if self._rotation:
             self._shared.count_files(series.directory, 1)
         return file
@@ -272,7 +308,7 @@ class FileWriter:
         return file
 
     def _make_room_for_file(self) -> None:
-        if len(self._open_files) >= _MOST_OPEN_FILES:
+        if len(self._open_files) >= _most_open_files():
             self._open_files.popitem(last=False)[0].close()
 
     def _store_blobs(self, series: FileSeries, batch: Batch) -> dict[str, int]:
@@ -286,7 +322,7 @@ class FileWriter:
                 self._context.warn(f"a blob was not stored: {self._describe(error)}")
                 self.faults.add("blobs were lost")
                 continue
-            self._shared.mark_dirty(series.directory, BLOBS, f"{BLOBS}/{digest}", ".")
+            self._shared.unsynced.add(series.directory, BLOBS, f"{BLOBS}/{digest}", ".")
             sizes[digest] = len(data)
         return sizes
 
@@ -296,8 +332,13 @@ class FileWriter:
         try:
             if not self._current_file(series):
                 return
-            with self._accounting(series, file):
+            with self._accounting(file):
+                if file.time_index.unwritten:
+                    self._write_time_index(series, file)
                 file.seal()
+            self._shared.unsynced.add(series.directory, *file.names)
+            if self.packer:
+                self.packer.note_sealed(series.directory, file)
         except (OSError, WriteRefused) as error:
             self._report(error)
         self._open_files.pop(file, None)
@@ -339,10 +380,11 @@ class FileWriter:
         while expired := rotation.take_expired():
             directory, file = expired
             self.bytes_written -= file.footprint
+            file.given_up = True
             self._ledger.remove(directory, file)
             try:
                 with contextlib.suppress(FileNotFoundError):
-                    directory.remove_files(file.names)
+                    directory.remove_files([*file.names, file.time_index_name])
                     directory.release_blobs(file.blobs)
             except (OSError, WriteRefused) as error:
                 self._context.warn(f"an old file was not deleted: {self._describe(error)}")
@@ -367,6 +409,11 @@ class FileWriter:
         if error.errno == errno.ENOENT:
             return DELETED
         return "no_space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "io_error"
+
+
+def _most_open_files() -> int:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return max(_FEWEST_OPEN_FILES, min(limit // _DESCRIPTORS_A_FILE, _MOST_OPEN_FILES))
 
 
 def _worth_splitting(batch: Batch, size: int) -> bool:

@@ -32,6 +32,10 @@ class Ledger:
         entry = SealedFile(directory.host, directory.pid, tuple(file.names), *sizes, file.rows)
         self._entries[directory.key, file.number] = entry
 
+    def update(self, directory: ProcessDirectory, file: Appender) -> None:
+        if (directory.key, file.number) in self._entries:
+            self.add(directory, file)
+
     def remove(self, directory: ProcessDirectory, file: Appender) -> None:
         self._entries.pop((directory.key, file.number), None)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from hrrstream.model._batch import Batch
+from hrrstream.model._structs import Process
 from hrrstream.store.format._blobs import DIGEST, MAX_BLOB_BYTES, digest_of
 from hrrstream.store.format._layout import BLOBS, MANIFEST, encode_document
 from hrrstream.store.format._manifest import Manifest, SinkCounts
@@ -18,6 +19,7 @@ from hrrstream.store.write._reserve import DiskReserve
 from hrrstream.system._directory import Directory, WriteRefused
 
 # Readers count rows from the events files, so mere progress is in no hurry to be written.
+_PROGRESS_SAVE_SECONDS = 60.0
 _ROUTINE_SAVE_SECONDS = 5.0
 URGENT_SAVE_SECONDS = 0.9
 
@@ -102,6 +104,7 @@ class ProcessDirectory:
             counts.rows = max(counts.rows, rows)
             counts.closed = False
             self.finished.discard(sink)
+            self._save_within(_ROUTINE_SAVE_SECONDS)
 
     def record(self, sink: str, batch: Batch, lost_to: str | None = None) -> None:
         """Counts a batch as written, or as lost."""
@@ -112,13 +115,13 @@ class ProcessDirectory:
                 counts.rows += len(batch)
             elif len(batch):
                 counts.lost[lost_to] = counts.lost.get(lost_to, 0) + len(batch)
-            progress = batch.next_seq, batch.final
+            progress, seconds = (batch.next_seq, batch.final), _PROGRESS_SAVE_SECONDS
             # Sinks run at their own pace, and a slower one must not bring back an older row.
             if progress >= self._progress and (batch.final or not self._final):
+                if _without_progress(batch.process) != _without_progress(self._process):
+                    seconds = _ROUTINE_SAVE_SECONDS
                 self._progress, self._process, self._final = progress, batch.process, batch.final
-            self._save_within(
-                URGENT_SAVE_SECONDS if lost_to or batch.final else _ROUTINE_SAVE_SECONDS
-            )
+            self._save_within(URGENT_SAVE_SECONDS if lost_to or batch.final else seconds)
 
     def finish(self, sink: str) -> None:
         with self._lock:
@@ -200,3 +203,7 @@ class ProcessDirectory:
     def remove(self) -> None:
         with self.open() as directory, self._root.child(self.host) as host:
             host.remove_tree(directory.path.name)
+
+
+def _without_progress(process: Process) -> Process:
+    return msgspec.structs.replace(process, events=0, peak_rss_bytes=None)

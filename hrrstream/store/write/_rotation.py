@@ -46,7 +46,8 @@ class Rotation:
         return max(self.allowance(), self.least)
 
     def cost(self, file: Appender) -> int:
-        return self._overhead.on_disk(file.size, file.index_size, *file.blobs.values())
+        sizes = file.size, file.index_size, file.time_index_size
+        return self._overhead.on_disk(*sizes, *file.blobs.values())
 
     def largest_batch(self) -> float:
         return max(self.share() / _FILES, _SMALLEST_FILE)

@@ -41,14 +41,14 @@ class FileSeries:
                     continue
                 appender = Appender(format, file.number)
                 appender.size, appender.index_size = kept.size, kept.index_size
-                for extent in open_events(directory.path, file.number, file.suffix).scan(ignore):
-                    appender.rows += extent.rows
-                    appender.batches += 1
-                    appender.next_seq = max(appender.next_seq, extent.next_seq)
-                    self.stored.add(extent.first_seq, extent.next_seq)
-                    self.final |= extent.final
+                trimmed = open_events(directory.path, file.number, file.suffix)
+                for extent in trimmed.scan(ignore):
+                    appender.count(extent)
+                    if extent.offset not in kept.torn:
+                        self.stored.add(extent.first_seq, extent.next_seq)
+                        self.final |= extent.final
+                        rows += extent.rows
                 self.file = None if kept.sealed else appender
-                rows += appender.rows
         return rows
 
     def hold(self, blobs: dict[str, int]) -> list[int]:

@@ -29,15 +29,18 @@ from hrrstream.store.write._process_directory import ProcessDirectory
 from hrrstream.store.write._reserve import DiskReserve
 from hrrstream.store.write._root import OutputRoot
 from hrrstream.store.write._rotation import rotate_directory
-from hrrstream.store.write._syncer import Syncer, sync_entry, sync_file_system
+from hrrstream.store.write.sync._log import SyncLog
+from hrrstream.store.write.sync._unsynced import Unsynced
+from hrrstream.store.write.sync._worker import Worker
 from hrrstream.system._directory import Directory
 from hrrstream.system._presence import Presence
 
-# Past this many files one `syncfs` is used. It also syncs the job's own, so it is a last resort.
-_MOST_SEPARATE_SYNCS = 512
 _DIRECTORY_BYTES = 8192
 # Emptied directories stay for their manifests, up to this number and this part of a size limit.
 _EMPTIED_DIRECTORIES_KEPT, _EMPTIED_SHARE = 64, 1 / 16
+# The sync log holds a few minutes, so a flight recorder that keeps less than this does without.
+_LEAST_BYTES_FOR_LOG, _LEAST_NS_FOR_LOG = 8 << 20, 600 * 10**9
+_LOG_SEGMENTS_A_LIMIT = 32
 
 _outputs: dict[tuple[int, Path, str], "SharedOutput"] = {}
 _outputs_lock = threading.Lock()
@@ -82,12 +85,12 @@ class SharedOutput:
         self._leftovers: deque[Leftover] | None = None
         """None unless this is a flight recorder."""
         self._lock = threading.Lock()
-        self._dirty: dict[ProcessDirectory, set[str]] = defaultdict(set)
-        self._dirty_lock = threading.Lock()
-        self._grown_hosts: set[str] = set()
+        self._log = SyncLog(self.root, safe_name(host), collector, self._take_room_for_log)
+        self._logs, self._log_cost = True, 0
+        self.unsynced = Unsynced(self.root, self._log, self._reporting)
         self._touched_at = time.monotonic()
         self._update_capture_manifest()
-        self.syncer = Syncer(self._sync, sync_seconds)
+        self.syncer = Worker("hrrstream sync", self._sync, sync_seconds)
 
     @staticmethod
     def join(
@@ -116,7 +119,7 @@ class SharedOutput:
         """Returns once that sink's files are on disk."""
         for directory in self._open_directories():
             self._save(directory, now=True)
-        self.syncer.run_now()
+        self.sync_all()
         with _outputs_lock:
             self.sinks = {name: suffix for name, suffix in self.sinks.items() if name != sink}
             if self.sinks:
@@ -136,16 +139,26 @@ class SharedOutput:
                     ended = msgspec.structs.replace(info, ended_ts=time.time_ns())
                     write_collector(Path(moved), ended)
 
-    def start_rotating(self, max_bytes: int | None) -> None:
+    def start_rotating(self, keep_ns: int | None, max_bytes: int | None) -> None:
         """Takes over what earlier flight recorders left, so that restarts do not fill the disk."""
         with self._lock, self._reporting("rotate"):
             if self._leftovers is not None:
                 return
             self._leftovers = deque()
+            self._limit_log(keep_ns, max_bytes)
             self._most_emptied_bytes = (max_bytes or float("inf")) * _EMPTIED_SHARE
             host = safe_name(self._host)
             self._leftovers = find_leftovers(self.root, host, self._collector, self.overhead)
             self.overhead.passing += sum(leftover.cost for leftover in self._leftovers)
+
+    def _limit_log(self, keep_ns: int | None, max_bytes: int | None) -> None:
+        self._logs = keep_ns is None or keep_ns >= _LEAST_NS_FOR_LOG
+        if max_bytes is not None:
+            self._logs &= max_bytes >= _LEAST_BYTES_FOR_LOG
+            self._log.segment_bytes = min(
+                self._log.segment_bytes, max_bytes // _LOG_SEGMENTS_A_LIMIT
+            )
+            self._log_cost = self._log.most_bytes
 
     def delete_leftovers(self, must_delete: Callable[[int], bool]) -> None:
         """`must_delete` is given the age of the oldest."""
@@ -197,7 +210,7 @@ class SharedOutput:
         )
         with directory:
             allocated = ProcessDirectory(self.root, directory, manifest)
-        self.mark_dirty(allocated, MANIFEST, ".")
+        self.unsynced.add(allocated, MANIFEST, ".")
         return allocated
 
     def _find_or_create(self, manifest: Manifest) -> tuple[Directory, Manifest]:
@@ -206,8 +219,7 @@ class SharedOutput:
             if not (found := self._allocators[name].find(host, manifest)):
                 self.reserve.take(_DIRECTORY_BYTES, bookkeeping=True)
                 found = self._allocators[name].create(host, manifest), manifest
-        with self._dirty_lock:
-            self._grown_hosts.add(name)
+        self.unsynced.add_host(name)
         return found
 
     def _weigh(self, directory: ProcessDirectory) -> None:
@@ -256,9 +268,22 @@ class SharedOutput:
             with self._reporting("rotate"), contextlib.suppress(FileNotFoundError):
                 rotate_directory(self.root, oldest, self._collector)
 
-    def mark_dirty(self, directory: ProcessDirectory, *names: str) -> None:
-        with self._dirty_lock:
-            self._dirty[directory].update(names)
+    def may_log(self, batch: Batch) -> bool:
+        """Only a collector's own rows go to its sync log, since `repair` is what mends those."""
+        return (
+            batch.collector == self._collector and batch.process.host == self._host and self._logs
+        )
+
+    def sync_all(self) -> None:
+        """Returns once the events files themselves hold on disk all that was written."""
+        self.unsynced.empty_log()
+        self.syncer.run_now()
+
+    def _take_room_for_log(self, size: int) -> None:
+        self.reserve.take(size)
+        with self._lock:  # From its first use on, rotation leaves room for it at its largest.
+            self.overhead.lasting += self._log_cost
+            self._log_cost = 0
 
     def _open_directories(self) -> list[ProcessDirectory]:
         with self._lock:
@@ -268,7 +293,7 @@ class SharedOutput:
         # The writer finds a deleted directory itself, and makes it anew.
         with self._reporting("write a manifest in"), contextlib.suppress(FileNotFoundError):
             if directory.save(now=now) and (now or directory.finished):
-                self.mark_dirty(directory, MANIFEST, ".")
+                self.unsynced.add(directory, MANIFEST, ".")
 
     def _sync(self) -> None:
         if time.monotonic() - self._touched_at > HEARTBEAT_SECONDS / 2:
@@ -278,23 +303,7 @@ class SharedOutput:
             task()
         for directory in self._open_directories():
             self._save(directory, now=False)
-        with self._dirty_lock:
-            dirty, self._dirty = self._dirty, defaultdict(set)
-            hosts, self._grown_hosts = self._grown_hosts, set()
-        many = sum(map(len, dirty.values())) > _MOST_SEPARATE_SYNCS
-        if many and sync_file_system(self.root.descriptor):
-            return
-        for directory, names in dirty.items():
-            with (
-                self._reporting("sync"),
-                contextlib.suppress(FileNotFoundError),
-                directory.open() as opened,
-            ):
-                for name in sorted(names, reverse=True):
-                    sync_entry(opened.descriptor, name)
-        for name in (*hosts, ".") if hosts else ():
-            with self._reporting("sync"):
-                sync_entry(self.root.descriptor, name)
+        self.unsynced.sync()
 
     def _update_capture_manifest(self) -> None:
         with self._reporting("write the index of"):

@@ -8,11 +8,12 @@ from collections.abc import Reversible
 
 from hrrstream.model._frame import DamagedFrame
 from hrrstream.store.format._index import Extent, pack_entry
-from hrrstream.store.format._layout import READABLE, index_file
+from hrrstream.store.format._layout import READABLE, index_file, time_index_file
 from hrrstream.store.read._events_file import EventsFile, IndexedFile, ignore
 from hrrstream.system._directory import Directory, write_at
 
 _USUAL_TAIL = 1024
+_SMALL_BATCH_BYTES = 32 << 10
 
 
 @dataclasses.dataclass
@@ -22,6 +23,8 @@ class Trimmed:
     removed_bytes: int = 0
     sealed: bool = False
     """The file has a trailer, or must not be appended to for another reason."""
+    torn: frozenset[int] = frozenset()
+    """The offsets of damaged small batches near the end, which a sync log may have whole."""
 
 
 def trim(directory: Directory, file: EventsFile) -> Trimmed:
@@ -47,13 +50,16 @@ def trim(directory: Directory, file: EventsFile) -> Trimmed:
     if not last:
         directory.remove(name)
         directory.remove(index_name)
+        directory.remove(time_index_file(file.number, file.suffix))
         return Trimmed(0, 0, file.data.size, sealed=True)
     size = last.offset + last.size
     # The index is cut first: an entry that outlived its batch would be taken for the next one's.
     index_size = _mend_index(directory, file, last) if isinstance(file, IndexedFile) else 0
     if size < file.data.size:
         _cut(directory, name, size)
-    return Trimmed(size, index_size, file.data.size - size)
+    small = (x for x in tail if x.offset < last.offset and x.size <= _SMALL_BATCH_BYTES)
+    torn = frozenset(x.offset for x in small if not _last_whole(file, [x]))
+    return Trimmed(size, index_size, file.data.size - size, torn=torn)
 
 
 def _last_whole(file: EventsFile, extents: Reversible[Extent]) -> Extent | None:

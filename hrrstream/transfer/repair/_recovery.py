@@ -22,6 +22,7 @@ from hrrstream.store.read._inventory import Inventory
 from hrrstream.system import _procfs
 from hrrstream.transfer._writer import CaptureWriter
 from hrrstream.transfer.repair._endings import record_repair
+from hrrstream.transfer.repair._sync_logs import remove_sync_logs, replay_sync_logs
 from hrrstream.transfer.repair._tails import trim_tails
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ def repair(output: Path) -> list[str]:
     Inventory([output], quiet=True)  # Refuses what is not a capture.
     collectors = read_collectors(output)
     notes = trim_tails(output)
+    notes += replay_sync_logs(output)
     for info in collectors:
         if info.host != os.uname().nodename or not info.buffers or info.ended_ts is not None:
             continue
@@ -53,7 +55,9 @@ def repair(output: Path) -> list[str]:
         if (buffers / "control").exists():
             notes += _Recovery(output, info).run(buffers)
         remove_buffers(buffers)
-    return [*notes, *record_repair(output, notes)]
+    notes += record_repair(output, notes)
+    remove_sync_logs(output)
+    return notes
 
 
 class _Recovery:

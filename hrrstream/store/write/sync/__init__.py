@@ -1,0 +1,1 @@
+"""Getting what was written onto the disk, with few syncs."""

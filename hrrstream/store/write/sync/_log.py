@@ -1,0 +1,120 @@
+"""Writing the sync log, by which one sync covers the small batches of any number of processes.
+
+The other way to do that is `syncfs`. It also writes out and waits for the job's own files, so a
+checkpoint would be flushed early and would hold up our sync for as long as it takes.
+
+The log has at most two segments. Batches go to the newer. Meanwhile the events files that the older
+one stands in for are synced, a few at a time, and then it is deleted.
+"""
+
+import contextlib
+import errno
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterable
+
+from hrrstream.store.format._sync_log import segment_file
+from hrrstream.store.write._process_directory import ProcessDirectory
+from hrrstream.system._directory import Directory, WriteRefused, write_at
+
+File = tuple[ProcessDirectory, str]
+
+_SEGMENT_BYTES = 8 << 20
+_WRITES_A_SEGMENT = 8
+# Linux writes a file back after about this long anyway, which leaves its sync little to do.
+_SEGMENT_SECONDS = 30.0
+
+
+class _Segment:
+    def __init__(self, host: Directory, name: str) -> None:
+        self.name = name
+        self.descriptor = host.create_file(name)
+        self.size = 0
+        self.began = time.monotonic()
+        self.files: dict[File, None] = {}
+        """The files that have batches in this segment and have not been synced since."""
+
+
+class SyncLog:
+    """It is used by one thread at a time."""
+
+    def __init__(
+        self, root: Directory, host: str, collector: str, take_room: Callable[[int], None]
+    ) -> None:
+        """`take_room` is given the size of each write, and raises OSError if it does not fit."""
+        self.segment_bytes = _SEGMENT_BYTES
+        self._root, self._host, self._collector = root, host, collector
+        self._take_room = take_room
+        self._numbers = itertools.count()
+        self._newer: _Segment | None = None
+        self._older: _Segment | None = None
+        self._older_files = 0
+        self._links = 0
+        """1, or 0 on a file system that does not count links."""
+
+    @property
+    def most_bytes(self) -> int:
+        return 2 * (self.segment_bytes + self.segment_bytes // _WRITES_A_SEGMENT)
+
+    def add(self, records: bytes, files: Iterable[File]) -> bool:
+        """Returns whether the records are on disk. If not, the files have to be synced."""
+        if len(records) > self.segment_bytes // _WRITES_A_SEGMENT:
+            return False
+        try:
+            self._take_room(len(records))
+            segment = self._newer or self._begin_segment()
+            write_at(segment.descriptor, records, segment.size)
+            os.fdatasync(segment.descriptor)
+            is_deleted = os.fstat(segment.descriptor).st_nlink < self._links
+        except (OSError, WriteRefused):
+            return False
+        segment.size += len(records)
+        segment.files |= dict.fromkeys(files)
+        return not is_deleted
+
+    def files_due(self) -> list[File]:
+        """One at a time, or as many as empty the older segment before the newer is full."""
+        if not self._older:
+            return []
+        room = 1 - (self._newer.size if self._newer else 0) / self.segment_bytes
+        count = max(len(self._older.files) - int(self._older_files * room), 1)
+        return list(itertools.islice(self._older.files, count))
+
+    def all_files(self) -> list[File]:
+        return [file for segment in (self._older, self._newer) if segment for file in segment.files]
+
+    def note_synced(self, files: list[File]) -> None:
+        for segment in filter(None, (self._older, self._newer)):
+            for file in files:
+                segment.files.pop(file, None)
+        if self._older and not self._older.files:
+            self._delete(self._older)
+            self._older = None
+        if not (newer := self._newer) or self._older:
+            return
+        is_old = time.monotonic() - newer.began >= _SEGMENT_SECONDS
+        if not newer.files:
+            self._delete(newer)
+            self._newer = None
+        elif is_old or newer.size >= self.segment_bytes:
+            self._older, self._older_files, self._newer = newer, len(newer.files), None
+
+    def _begin_segment(self) -> _Segment:
+        with self._root.child(self._host) as host:
+            segment = _Segment(host, segment_file(self._collector, next(self._numbers)))
+            try:
+                self._links = min(os.fstat(segment.descriptor).st_nlink, 1)
+                os.fdatasync(host.descriptor)
+            except OSError as error:
+                if error.errno != errno.EINVAL:  # Some file systems cannot sync a directory.
+                    self._delete(segment)
+                    raise
+        self._newer = segment
+        return segment
+
+    def _delete(self, segment: _Segment) -> None:
+        with contextlib.suppress(OSError):
+            os.close(segment.descriptor)
+        with contextlib.suppress(OSError, WriteRefused), self._root.child(self._host) as host:
+            host.remove(segment.name)

@@ -1,0 +1,183 @@
+"""One sync covers many slow processes, and a power cut takes no more for that."""
+
+import json
+import os
+import shutil
+
+import pyarrow
+import pytest
+from stored import KINDS, Sinks, disk_usage, read, readings, rows_of
+
+from hrrstream import Capture, CaptureWarning
+from hrrstream.store.format._collectors import CollectorInfo, write_collector
+from hrrstream.store.write import _packer
+from hrrstream.store.write._shared_output import SharedOutput
+from hrrstream.store.write.sync import _log
+from hrrstream.system._presence import Presence
+from hrrstream.transfer.repair._recovery import repair
+
+PROCESSES = 5
+SECONDS = list(zip(*(readings(40, process=n + 1) for n in range(PROCESSES)), strict=True))
+EARLIER_BOOT = {"space": "an earlier boot/1", "pid": 1, "started": 1}
+
+
+class Disk:
+    """Knows what a power cut would leave: each file and list of names as it was last synced."""
+
+    def __init__(self, output, monkeypatch):
+        self.output, self.syncs = output, 0
+        self._contents, self._names, self._held = {}, {}, []
+        monkeypatch.setattr(os, "fdatasync", self._sync)
+        output.mkdir()
+        presence = Presence(**EARLIER_BOOT)
+        write_collector(
+            output, CollectorInfo(id="contract", host="example", pid=1, presence=presence)
+        )
+        os.utime(next(output.glob("*/collector-*")), (0, 0))
+
+    def _sync(self, descriptor):
+        self.syncs += 1
+        path = f"/proc/self/fd/{descriptor}"
+        if os.path.isdir(path):
+            names = {entry.name: entry.inode() for entry in os.scandir(path)}
+            self._names[os.fstat(descriptor).st_ino] = names
+        else:
+            self._held.append(open(path, "rb"))  # noqa: SIM115, so that its number is not used again
+            self._contents[os.fstat(descriptor).st_ino] = self._held[-1].read()
+
+    def close(self):
+        for file in self._held:
+            file.close()
+
+    def after_power_cut(self, copy, inode=None):
+        copy.mkdir()
+        for name, each in self._names[inode or self.output.stat().st_ino].items():
+            if each in self._names:
+                self.after_power_cut(copy / name, each)
+            elif name == "manifest.json" and each in self._contents:
+                manifest = json.loads(self._contents[each]) | {"writer": EARLIER_BOOT}
+                (copy / name).write_text(json.dumps(manifest))
+            elif each in self._contents:
+                (copy / name).write_bytes(self._contents[each])
+        return copy
+
+
+@pytest.fixture
+def disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(_log, "_SEGMENT_SECONDS", 0)
+    monkeypatch.setattr(_packer, "PACE_SECONDS", 3600)
+    monkeypatch.setattr("hrrstream.store.write._process_directory._ROUTINE_SAVE_SECONDS", 3600)
+    disk = Disk(tmp_path / "run", monkeypatch)
+    yield disk
+    disk.close()
+
+
+class Collecting(Sinks):
+    """Its rounds of syncs happen only when the test says so."""
+
+    def __init__(self, output, kinds, **options):
+        self.shared = SharedOutput.join(
+            output, "contract", "example", pytest.fail, "x", "x", sync_seconds=3600
+        )
+        super().__init__(output, kinds, **options)
+        self.shared.leave("x")
+
+    def second(self, batches):
+        self.write(*batches)
+        self.shared.syncer.run_now()
+
+
+def rows_until(second):
+    rows = rows_of(batch for batches in SECONDS[:second] for batch in batches)
+    return sorted(rows, key=lambda row: row.pid)
+
+
+def sorted_rows(output):
+    """`repair` adds the spans that were open."""
+    return sorted((x for x in read(output)[0] if x.kind != "span"), key=lambda row: row.pid)
+
+
+@pytest.mark.parametrize("kinds", [["archive"], ["arrow"], KINDS], ids=str)
+def test_a_round_takes_two_syncs_and_a_power_cut_nothing_before_it(tmp_path, disk, kinds):
+    with Collecting(disk.output, kinds) as sinks:
+        sinks.second(SECONDS[0])
+        disk.syncs = 0
+        for batches in SECONDS[1:12]:
+            sinks.second(batches)
+        assert disk.syncs <= 11 * 2 + 3  # A new segment takes one more.
+        sinks.write(*SECONDS[12])
+        cut = disk.after_power_cut(tmp_path / "cut")
+    assert not list(disk.output.glob("*/sync-*"))
+    assert sorted_rows(disk.after_power_cut(tmp_path / "ended")) == rows_until(13)
+
+    without_log = shutil.copytree(cut, tmp_path / "bare", ignore=shutil.ignore_patterns("sync-*"))
+    assert len(sorted_rows(without_log)) < len(rows_until(12))
+    assert sorted_rows(cut) == rows_until(12)
+    assert any("from the sync log" in note for note in repair(cut))
+    assert not list(cut.glob("*/sync-*"))
+    assert [x.name for x in read(cut)[0] if x.kind == "span"] == ["after 11"] * PROCESSES
+    assert sorted_rows(cut) == rows_until(12) and not read(cut)[1] and not Capture(cut).lost
+    if "arrow" in kinds:
+        streams = map(pyarrow.ipc.open_stream, cut.glob("*/*/*.arrows"))
+        assert sum(len(stream.read_all()) for stream in streams) == (12 + 1) * PROCESSES
+
+
+def test_a_power_cut_at_any_sync_of_a_job_that_is_being_packed(tmp_path, disk, monkeypatch):
+    monkeypatch.setattr(_packer, "_FEWEST_FRAMES", 3)
+    sync, cuts, second = os.fdatasync, [], 1
+
+    def sync_and_cut(descriptor):
+        sync(descriptor)
+        cuts.append((disk.after_power_cut(tmp_path / f"cut-{len(cuts)}"), second))
+
+    with Collecting(disk.output, ["archive"]) as sinks:
+        sinks.second(SECONDS[0])
+        monkeypatch.setattr(os, "fdatasync", sync_and_cut)
+        for second in range(1, 12):
+            sinks.second(SECONDS[second])
+            sinks.sinks[0]._packer.worker.run_now()
+        monkeypatch.setattr(os, "fdatasync", sync)
+        assert all(path.stat().st_size < 2500 for path in disk.output.glob("*/*/*.hrrz"))
+    for cut, second in cuts:
+        assert [row for row in sorted_rows(cut) if row.seq < second] == rows_until(second)
+
+
+def test_the_log_mends_a_hole_and_its_own_torn_end_is_no_damage(tmp_path, disk, monkeypatch):
+    monkeypatch.setattr(_log, "_SEGMENT_SECONDS", 3600)
+    with Collecting(disk.output, ["archive"]) as sinks:
+        for batches in SECONDS[:10]:
+            sinks.second(batches)
+        cut = disk.after_power_cut(tmp_path / "cut")
+        name = "example/pid-1001/events-0.hrrz"
+        data = bytearray((disk.output / name).read_bytes())
+    data[1000:2000] = bytes(1000)
+    (cut / name).write_bytes(data)
+    (log,) = cut.glob("*/sync-*")
+    log.write_bytes(log.read_bytes() + log.read_bytes()[:100])
+    assert sorted_rows(cut) == rows_until(10) and not any("sync-" in x for x in read(cut)[1])
+    repair(cut)
+    with pytest.warns(CaptureWarning, match="is damaged"):
+        assert sorted_rows(cut) == rows_until(10) and not Capture(cut).lost
+
+
+def test_files_are_synced_themselves_if_the_log_cannot_be_written(tmp_path, disk):
+    for number in range(9):
+        (disk.output / f"example/sync-contract-{number}.log").symlink_to(tmp_path / "planted")
+    with Collecting(disk.output, ["archive"]) as sinks:
+        for batches in SECONDS[:5]:
+            sinks.second(batches)
+        assert sorted_rows(disk.after_power_cut(tmp_path / "cut")) == rows_until(5)
+    assert not (tmp_path / "planted").exists()
+
+
+def test_the_log_stays_within_a_size_limit(disk, monkeypatch):
+    monkeypatch.setattr(_log, "_SEGMENT_SECONDS", 3600)
+    monkeypatch.setattr("hrrstream.store.write._shared_output._LEAST_BYTES_FOR_LOG", 0)
+    with Collecting(disk.output, KINDS, max_bytes=600_000) as sinks:
+        sizes = []
+        for batches in SECONDS[:-1]:
+            sinks.second(batches)
+            sizes.append(sum(path.stat().st_size for path in disk.output.glob("*/sync-*")))
+            assert disk_usage(disk.output) <= 600_000
+        assert 0 < max(sizes) < 600_000 / 14
+        assert Capture(disk.output).lost == 0
