@@ -2,6 +2,7 @@
 
 The job has threads, forks and execs, and counts its own calls. Rows that are stored, counted as
 lost or counted as rotated away must add up to that, give or take calls that never returned.
+Half of the captures pack and sync every few milliseconds, so that kills land in the midst of that.
 """
 
 import argparse
@@ -24,6 +25,7 @@ import hrrstream as hs
 from bench.harness import PROGRAMS, compile_program, scratch
 from hrrstream.store.format._rotated import read_rotated
 from hrrstream.store.read._inventory import Inventory
+from hrrstream.store.read._recording import Recording
 
 _LEDGER_BYTES = 1 << 20
 _KILLS = ("job kills", "collector kills", "repair kills")
@@ -38,9 +40,23 @@ class Mismatch(Exception):
     """A promise was broken."""
 
 
-def _run_verb(words: list[str], log: Path) -> None:
+def _hurry() -> None:
+    from hrrstream.collector import _session
+    from hrrstream.sinks import _runner
+    from hrrstream.store.write import _appender, _file_writer, _packer
+
+    vars(_session).update(_LATENCY_SECONDS=0.01)
+    vars(_appender).update(_LOOSE_ROWS=4096)
+    vars(_packer).update(PACE_SECONDS=0.005, _FEWEST_FRAMES=2, _FEWEST_AT_THE_END=2)
+    for module in (_runner, _file_writer):
+        vars(module).update(FLUSH_SECONDS=0.03)
+
+
+def _run_verb(words: list[str], log: Path, hurried: bool) -> None:
     from hrrstream.cli._main import main
 
+    if hurried:
+        _hurry()
     for stream in (1, 2):
         os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)
     sys.exit(main(words))
@@ -56,6 +72,7 @@ class _Round:
         self._jobs: list[subprocess.Popen[bytes]] = []
         self._leaders: list[subprocess.Popen[bytes]] = []
         self._rotates = random.random() < 0.4
+        self._hurried = random.random() < 0.5
 
     def run(self, guests: bool) -> None:
         self._ledger.touch()
@@ -70,7 +87,7 @@ class _Round:
         self._reconcile()
 
     def _start(self, *words: str | Path) -> BaseProcess:
-        arguments = list(map(str, words)), self._directory / "log"
+        arguments = list(map(str, words)), self._directory / "log", self._hurried
         self._verbs.append(verb := _FORKS.Process(target=_run_verb, args=arguments))
         verb.start()
         return verb
@@ -139,6 +156,7 @@ class _Round:
             collector.terminate()
         collector.join(random.random() / 6)
         self._kill(collector, "collector kills")
+        self._totals["sync logs left"] += any(self._output.glob("*/sync-*.log"))
         if self._jobs:
             time.sleep(random.random() / 10)
             self._kill_job()
@@ -178,6 +196,12 @@ class _Round:
         in_flight = sum(begun) - sum(returned)
         self._totals.update(counts, captures=1, threads=ledger[0])
         self._totals["calls in flight"] += in_flight
+        self._totals["packed recordings"] += sum(map(_is_packed, capture._inventory.recordings))
+
+
+def _is_packed(recording: Recording) -> bool:
+    numbers = [batch.sequence for batch in recording.batches()]
+    return bool(numbers) and len(numbers) <= numbers[-1] - numbers[0]
 
 
 @contextlib.contextmanager
