@@ -1,5 +1,7 @@
 #include "sources/cuda/graph_cost.hpp"
 
+#include <utility>
+
 #include "producer/internal.h"
 
 namespace hrrs::cuda {
@@ -22,7 +24,7 @@ constexpr char kBeginEarlier[] =
 
 void GraphCost::add(GraphNodes nodes, Reason reason) {
   if (reason == kExpected || !nodes.count) return;
-  reason_ = reason;
+  if (std::exchange(reason_, reason) != reason) has_told_ = false;
   nodes_.count += nodes.count;
   nodes_.total_ns += nodes.total_ns;
   if (reason == kOptionCameLate || nodes_.count >= kFewestNodes) tell();
