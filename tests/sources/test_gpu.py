@@ -367,3 +367,55 @@ def test_tail_shows_a_kernel_while_the_job_runs(tracing, job):
         tail.terminate()
     process.communicate("\n")
     assert first["name"] == "quick(int)"
+
+
+def test_slower_steps_start_a_burst(tracing, job):
+    body = """
+        print(flush=True)
+        threading.Thread(target=lambda: (input(), os._exit(0))).start()
+        for step in range(10_000):
+            with hs.span("step"):
+                gpu.launch_busy(20 if step < 50 else 60); gpu.synchronize()
+            hs.flush()
+    """
+    process = tracing.start(job(body), options=["--cuda-sample", "500ms/never"])
+    process.stdout.readline()
+    (burst,) = wait_until(lambda: tracing.rows("burst"))
+    kernels = wait_until(lambda: tracing.rows("kernel"))
+    process.communicate("\n")
+    assert burst.args["cause"] == "slowdown"
+    assert all(row.dur > 59 * MS for row in kernels)
+
+
+def test_a_stall_starts_a_burst_that_shows_what_the_gpu_repeats(tracing, job):
+    body = """
+        with hs.span("step"): pass
+        print(flush=True)
+        threading.Thread(target=lambda: (input(), os._exit(0))).start()
+        while True: gpu.launch_busy(20); gpu.synchronize()
+    """
+    options = ["--cuda-sample", "500ms/never", "--stall-after", "6s"]
+    process = tracing.start(job(body), options=options)
+    process.stdout.readline()
+    wait_until(lambda: list(tracing.output.glob("stall-*.jsonl")))
+    process.communicate("\n")
+    assert [row.args["cause"] for row in tracing.rows("burst")] == ["stall"]
+    assert set(names(tracing.rows("kernel"))) == {"busy(long long)"}
+
+
+@pytest.mark.parametrize("option", ["--cuda-graphs=whole", "--cuda-sample=100ms/200ms"])
+def test_attaching_to_a_job_that_replays_a_graph(tracing, job, option):
+    body = """
+        assert gpu.make_graph(10) == 0
+        print(os.getpid(), flush=True)
+        threading.Thread(target=lambda: (input(), os._exit(0))).start()
+        while gpu.replay_graph(1) == 0:
+            hs.mark("replayed"); time.sleep(0.001)
+        os._exit(1)
+    """
+    process = tracing.start(job(body), "cuda")
+    pid = process.stdout.readline().strip()
+    said = cli("attach", pid, "-o", tracing.directory / "late", "--duration", "1s", option).stderr
+    process.communicate("\n")
+    assert process.returncode == 0 and "before the program first uses CUDA" in said
+    assert set(names(tracing.rows("kernel", output="late"))) == {"after()"}

@@ -133,6 +133,29 @@ def test_torch_profiler_sees_the_kernels_of_a_graph_that_we_kept_whole(tracing, 
     assert any("graph" in row.args for row in tracing.rows("kernel"))
 
 
+@pytest.mark.parametrize("option", ["--cuda-graphs=whole", "--cuda-sample=10ms/20ms"])
+def test_torch_profiler_arrives_while_a_thread_replays_a_graph(tracing, option):
+    body = """
+        import threading
+        total, done = torch.zeros(8, device="cuda"), threading.Event()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            for _ in range(100):
+                total.add_(1)
+
+        def replay():
+            while not done.is_set():
+                graph.replay()
+
+        (thread := threading.Thread(target=replay)).start()
+        train(5)
+        with profile(activities=[ProfilerActivity.CUDA]):
+            done.set(); thread.join()
+        train(1)
+    """
+    assert "another CUPTI client" in tracing.run(training(body), options=[option]).stderr
+
+
 def test_a_collector_inside_torch_profiler_stands_aside(tracing):
     body = """
         def work():

@@ -51,12 +51,11 @@ bool makes_work(std::string_view name) {
 Guard guard_of(std::string_view name) {
   auto has = [&](const char* word) { return name.find(word) != name.npos; };
   if (has("GraphInstantiate")) return Guard::kInstantiation;
-  const bool uses = std::ranges::any_of(
-      std::array{"GraphLaunch", "GraphUpload", "GraphExecUpdate", "GraphExecDestroy", "CtxCreate",
-                 "CtxDestroy", "PrimaryCtxRetain", "PrimaryCtxRelease", "PrimaryCtxReset",
-                 "DeviceReset"},
-      has);
-  return uses ? Guard::kUse : Guard::kNone;
+  constexpr std::array kUses{"GraphLaunch", "GraphUpload", "GraphExecUpdate", "GraphExecDestroy"};
+  if (std::ranges::any_of(kUses, has)) return Guard::kUse;
+  constexpr std::array kContextCalls{"CtxCreate",         "CtxDestroy",      "PrimaryCtxRetain",
+                                     "PrimaryCtxRelease", "PrimaryCtxReset", "DeviceReset"};
+  return std::ranges::any_of(kContextCalls, has) ? Guard::kContext : Guard::kNone;
 }
 
 }  // namespace

@@ -7,28 +7,33 @@
 //   launching, with records of graphs on, a graph that was instantiated with them off
 //   the same with every kind off, unless kernels were enabled after records of graphs were disabled
 //   switching them, or any callback, while another thread is launching a graph
-//   cuptiFinalize, which we never call
+//   cuptiFinalize in a job with graphs
 //
 // So they are allowed only from before the first graph, they are on during every instantiation, and
-// a switch waits until no thread is in a guarded call. The last to leave such a call makes it.
+// a switch waits until no thread is in a guarded call. The last to leave such a call makes it,
+// or after a context's call, the next `set`.
+//
+// Once a kind has been on beside a context, CUPTI keeps a hook in every launch. Only cuptiFinalize
+// removes that, and we never call it: it needs an idle GPU and no other thread inside CUDA.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 
 #include "sources/cuda/abi.hpp"
 
 namespace hrrs::cuda {
 
 // Calls that no switch may cross: those that use graphs, or create or destroy contexts.
-enum class Guard { kNone, kUse, kInstantiation };
+enum class Guard { kNone, kUse, kInstantiation, kContext };
 
 class Kinds {
  public:
   explicit Kinds(const Cupti& cupti);
 
-  // Switching CUPTI 12.9 back and forth as a job started crashed or hung it, also between guarded
-  // calls. Which other call it crossed is not known.
+  // CUPTI 12.9 deadlocks if a switch crosses the loading of a module, which any launch may do.
   bool can_burst() const { return version_ >= kFirstVersionForBursts; }
   // Such a CUPTI leaves graphs alone once kernels are off. But once it has had records of graphs
   // on, it never shows their kernels.
@@ -39,8 +44,11 @@ class Kinds {
   void guard();
   bool is_guarded();
   bool allows_graphs();
+  // Whether calls that use graphs have held a switch up for long.
+  bool is_overdue();
 
-  // `work` is kernels, copies and sets. An error may be that of an earlier switch.
+  // `work` is kernels, copies and sets. Without it, records of graphs wait for the first graph.
+  // An error may be that of an earlier switch.
   Result set(bool work, bool graphs);
 
   // Switches everything off, and allows graphs no more.
@@ -51,13 +59,19 @@ class Kinds {
   void leave(Guard call);
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   struct State {
     bool work = false, graphs = false;
     bool operator==(const State&) const = default;
   };
 
+  int& count_of(Guard call);
+  void let_switch_pass(std::unique_lock<std::mutex>& lock);
+  State next_state() const;
   void switch_if_safe();
   void switch_to(State state);
+  Result change(Kind kind, bool on);
 
   const Cupti& cupti_;
   uint32_t version_ = 0;
@@ -67,7 +81,11 @@ class Kinds {
   State wanted_, actual_;
   bool is_guarded_ = false;  // whether `enter` and `leave` are being called
   bool allows_graphs_ = false;
-  int uses_ = 0, instantiations_ = 0;  // under way
+  bool has_graphs_ = false;
+  bool remembers_graphs_ = false;  // Only enabling kernels makes CUPTI forget about whole graphs.
+  int uses_ = 0, instantiations_ = 0, context_calls_ = 0;  // under way
+  std::optional<Clock::time_point> held_at_;  // when the pending switch first met a use
+  Clock::time_point hold_until_;              // New uses wait for that switch until then.
   Result error_ = kSuccess;
 };
 

@@ -12,6 +12,7 @@ namespace {
 constexpr size_t kAlignment = 8;
 constexpr size_t kUsualRecordBytes = 200;
 constexpr int kMostCutsBySwitch = 16;  // one for each thread that is launching just then
+constexpr int64_t kLongestSwitchNs = 100'000'000;
 
 // A record's size depends on CUPTI's version. CUPTI steps over finished records only, so it is
 // asked once, with a buffer in which one begins at every possible place.
@@ -68,15 +69,15 @@ void Reader::lose(size_t bytes) {
                       "by their size. Check that the driver is as new as the program's CUDA");
 }
 
-void Reader::begin(Phase phase, bool at_switch) {
-  phase_ = phase;
-  if (at_switch) cuts_left_ = kMostCutsBySwitch;
+void Reader::expect_cuts() {
+  cuts_left_ = kMostCutsBySwitch;
+  cuts_until_ns_ = sources::epoch_ns() + kLongestSwitchNs;
 }
 
 // A launch that is under way as a burst begins or ends can leave a record that never gets times.
 // That work is at the burst's edge, and no more lost than the work beyond it.
-bool Reader::was_cut_by_a_switch(const Work& work, bool is_final, Pass pass) {
-  if (!work.burst || work.finished || work.is_awaited || !is_final || pass.forced) return false;
+bool Reader::was_cut_by_a_switch(const Work& work) {
+  if (!work.burst || work.finished || work.is_awaited) return false;
   if (!cuts_left_ || writer_.is_open(work)) return false;
   --cuts_left_;
   return true;
@@ -87,7 +88,8 @@ void Reader::read_buffer(const Buffer& buffer, Pass pass, Outcome& outcome) {
   auto& arrivals = progress.arrivals;
   progress.written.resize(kBufferBytes / kAlignment);
   size_t seen_before = arrivals.empty() ? 0 : arrivals.back().end;
-  arrivals.push_back({SIZE_MAX, std::max(previous_pass_ns_, buffer.lent_ns), now_ns_, phase_});
+  const int64_t unseen_ns = std::max(previous_pass_ns_, buffer.lent_ns);
+  arrivals.push_back({SIZE_MAX, unseen_ns, now_ns_, phase_, unseen_ns < cuts_until_ns_});
 
   auto arrival = arrivals.begin();
   size_t offset = progress.first_unwritten;
@@ -99,7 +101,8 @@ void Reader::read_buffer(const Buffer& buffer, Pass pass, Outcome& outcome) {
     if (work) work->burst = arrival->phase.burst;
     cupti_marks_awaited_ |= work && work->is_awaited;
     const bool is_final = buffer.returned || (cupti_marks_awaited_ && arrival->seen_ns < now_ns_);
-    if (work && (!keeps(arrival->phase, *work) || was_cut_by_a_switch(*work, is_final, pass))) {
+    const bool may_be_cut = is_final && arrival->is_at_switch && !pass.forced;
+    if (work && (!keeps(arrival->phase, *work) || (may_be_cut && was_cut_by_a_switch(*work)))) {
       written = true;
     } else if (work && work->finished) {
       if (work->graph && !work->is_whole_graph) {

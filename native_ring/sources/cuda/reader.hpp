@@ -55,8 +55,11 @@ class Reader {
   Outcome read(Pass pass);
 
   // The caller makes a pass first, which sees the records of the phase that ends.
-  void begin(Phase phase, bool at_switch);
+  void begin(Phase phase) { phase_ = phase; }
   Phase phase() const { return phase_; }
+
+  // CUPTI is about to be switched, which can cut through the launches that are under way.
+  void expect_cuts();
 
   // Goes with Buffers::disown.
   void forget_buffers() { progress_.clear(); }
@@ -70,6 +73,7 @@ class Reader {
     size_t end;
     int64_t unseen_ns, seen_ns;
     Phase phase;
+    bool is_at_switch;
   };
 
   struct BufferProgress {
@@ -91,7 +95,7 @@ class Reader {
 
   void read_buffer(const Buffer& buffer, Pass pass, Outcome& outcome);
   void note_unfinished(const Unfinished& unfinished, Pass pass, Outcome& outcome);
-  bool was_cut_by_a_switch(const Work& work, bool is_final, Pass pass);
+  bool was_cut_by_a_switch(const Work& work);
   void abandon(const Work& work);
   void show_stalls(Pass pass, Outcome& outcome);
   bool is_oldest(const StreamQueue& queue) const;
@@ -108,6 +112,7 @@ class Reader {
   int64_t now_ns_ = 0, previous_pass_ns_ = 0;
   Phase phase_;
   int cuts_left_ = 0;  // launches that the latest switch may still have cut through
+  int64_t cuts_until_ns_ = 0;
   bool cupti_marks_awaited_ = false;
   bool has_lost_work_ = false, has_lost_bytes_ = false;
 

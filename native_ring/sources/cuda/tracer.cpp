@@ -35,6 +35,10 @@ constexpr char kStaysWhole[] =
     "this CUPTI cannot go back from whole graphs to their kernels, so graphs stayed whole. Plain "
     "`--trace cuda` shows the kernels";
 
+constexpr char kOverdue[] =
+    "a burst began or ended over a second late, or was missed, because some thread was always in a "
+    "launch of a CUDA graph. If the job was not hung then, use `--cuda-graphs whole` instead";
+
 // CUPTI's clock is the epoch's, but for WSL, where it counts from boot.
 int64_t clock_offset_ns(const Cupti& cupti) {
   uint64_t theirs = 0;
@@ -163,21 +167,23 @@ void Tracer::switch_kinds() {
   const Recording before = std::exchange(recording_, next);
   Reader::Phase phase = reader_.phase();
   if (next != before) {
+    reader_.expect_cuts();
     read({flushed_, forcing_, 0});
     if (next.in_burst && !before.in_burst) bursts_.begin(demand_.cause);
     phase.burst = next.work && !next.in_burst ? 0 : bursts_.latest();
     phase.keeps_whole_graphs = next.work && (before.work || stays_on());
   }
   phase.keeps_other_work = next.work || !stays_on();
-  reader_.begin(phase, next != before);
+  reader_.begin(phase);
   // Between bursts, records of graphs are what keeps graphs fast.
   const Result result = kinds_.set(next.work || stays_on(), next.whole_graphs || !next.work);
   if (result != kSuccess) return give_up(result);
+  if (kinds_.is_overdue()) hrrs_private_notice("cuda", kOverdue);
   if (next == before) return;
   if (!next.in_burst) bursts_.end();
   read({flushed_, forcing_, 0});
   phase.keeps_whole_graphs = next.work;
-  reader_.begin(phase, true);
+  reader_.begin(phase);
   awaits_work_ = true;
 }
 
@@ -217,7 +223,11 @@ void Tracer::follow_collectors(Moment moment) {
   if (forked_) return;
   std::unique_lock lock(control_, kRequestTimeout);
   if (!lock) return;
-  if (std::exchange(has_begun_, true)) return follow(kLater);
+  if (std::exchange(has_begun_, true)) {
+    // Following reads records, which a thread of the collector's could not write.
+    lock.unlock();
+    return request(0);
+  }
   follow(moment);
   driver_is_starting_ = moment == kAsDriverInitializes && demand_.has_bursts;
 }
@@ -312,6 +322,10 @@ Tracer::Clock::duration Tracer::serve(int requests, bool buffer_returned) {
     } else if (buffer_returned) {
       read({flushed_, forcing_, 0});
     }
+  }
+  if (finished_) {  // Calls are still traced after a fault, and no work will ask for them.
+    launches_.catch_up();
+    launches_.forget(epoch_ns(), {});
   }
   if (requests & kYield) yield();
   if (requests & kExit) {

@@ -76,6 +76,34 @@ def test_ranks_burst_together_and_their_graphs_are_fast_in_between(tracing, mock
         assert (row.ts < burst.ts + burst.dur) == (row.name != "outlasts the burst")
 
 
+def test_nothing_is_on_between_bursts_until_the_first_graph(tracing, embedded):
+    body = """
+        with hs.Collector("run", cuda_sample="1m/never") as collector:
+            start_cuda()
+            assert not gpu.mock_is_tracing()
+            collector.trigger("300ms")
+            until(in_burst); until(lambda: not gpu.mock_is_tracing())
+            graph = gpu.mock_instantiate()
+            assert gpu.mock_traces(GRAPHS) and not replay(graph)
+            collector.trigger("1h")
+            assert replay(graph)
+    """
+    assert "warning" not in embedded(tracing, body).stderr.lower()
+    assert kernels(tracing) == ["node"] * 3
+
+
+def test_an_option_that_comes_beside_plain_tracing_is_told_that_it_came_late(tracing, embedded):
+    body = """
+        with hs.Collector("plain", trace="cuda"):
+            start_cuda()
+            graph = gpu.mock_instantiate()
+            replay(graph, 200); hs.flush()
+            with hs.Collector("run", cuda_graphs="whole"):
+                replay(graph)
+    """
+    assert "before the program first uses CUDA" in embedded(tracing, body).stderr
+
+
 def test_the_manuals_trigger(tracing, mock):
     body = """
         run("before"); print(flush=True)
@@ -156,6 +184,81 @@ def test_no_switch_crosses_another_threads_launch(tracing, embedded):
         assert replay(2)
     """
     assert "can slow them until the process ends" in embedded(tracing, body).stderr
+
+
+TWO_LAUNCHERS = """
+        from concurrent.futures import ThreadPoolExecutor
+        threads = [ThreadPoolExecutor(1), ThreadPoolExecutor(1)]
+        enter = lambda n: threads[n].submit(gpu.mock_enter_launch, graph, 1, 1000)
+        leave = lambda n: threads[n].submit(gpu.mock_leave_launch).result()
+"""
+
+
+def test_launches_that_overlap_make_way_for_a_burst(tracing, embedded):
+    body = """
+        with hs.Collector("run", cuda_sample="1m/never") as collector:
+            start_cuda()
+            graph = gpu.mock_instantiate()
+            enter(0).result(); collector.trigger("1h")
+            inside, deadline = 0, time.monotonic() + 60
+            while not in_burst():
+                assert time.monotonic() < deadline
+                entered = enter(1 - inside)
+                time.sleep(0.005); leave(inside); entered.result()
+                inside = 1 - inside
+            leave(inside); run("plain")
+    """
+    embedded(tracing, TWO_LAUNCHERS + body)
+    assert kernels(tracing)[-1] == "plain"
+
+
+def test_a_burst_that_a_blocked_launch_holds_up_is_told(tracing, embedded):
+    body = """
+        with hs.Collector("run", cuda_sample="1m/never") as collector:
+            start_cuda()
+            graph = gpu.mock_instantiate()
+            enter(0).result(); collector.trigger("1h")
+            time.sleep(1.01); hs.flush()
+            leave(0)
+    """
+    assert "over a second late" in embedded(tracing, TWO_LAUNCHERS + body).stderr
+
+
+def test_graphs_can_be_made_after_a_client_that_came_during_a_blocked_launch(tracing, embedded):
+    body = """
+        with hs.Collector("run", cuda_sample="1m/never") as collector:
+            start_cuda(); collector.trigger("1h")
+            graph = gpu.mock_instantiate()
+            enter(0).result()
+            gpu["cuptiActivityRegisterCallbacks"](None, None)
+            leave(0); replay(gpu.mock_instantiate())
+    """
+    assert "another CUPTI client" in embedded(tracing, TWO_LAUNCHERS + body).stderr
+
+
+def test_a_trigger_from_a_thread_of_the_collector_loses_nothing(tracing, embedded):
+    body = """
+        from hrrstream.system._threads import start_thread
+        with hs.Collector("run", cuda_graphs="whole") as collector:
+            start_cuda(); hs.flush()
+            run("finished"); late = launch("running"); gpu.cuptiActivityFlushAll(0)
+            start_thread("sink", collector.trigger).join()
+            finish(late)
+    """
+    embedded(tracing, body)
+    assert kernels(tracing) == ["finished", "running"]
+
+
+def test_work_without_times_in_the_middle_of_a_burst_is_counted(tracing, embedded):
+    body = """
+        with hs.Collector("run", cuda_sample="1m/never") as collector:
+            start_cuda(); collector.trigger("1h")
+            time.sleep(0.11); run("before"); hs.flush()
+            for _ in range(16): gpu.mock_cut(launch("timeless"))
+            run("after")
+    """
+    embedded(tracing, body)
+    assert hs.open(tracing.output).lost + kernels(tracing).count("timeless") == 16
 
 
 def test_a_client_that_asks_to_share_is_told_to_come_alone(tracing, mock, rival):

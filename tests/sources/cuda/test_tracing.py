@@ -294,6 +294,17 @@ def test_work_without_times_after_a_fault_is_one_span_and_is_counted(tracing, wi
     assert sum(x.lost for x in hs.open(tracing.output).processes) == 101
 
 
+def test_calls_after_a_fault_are_still_traced(tracing, with_driver):
+    library, env = with_driver
+    body = """
+        launch("bad"); gpu.mock_fault(700)
+        until(lambda: (hs.flush(), "crash" in [x.category for x in hs.open("run").records()])[1])
+        gpu.mock_call(RUNTIME, 1, 0, 5, 0); gpu.mock_call(RUNTIME, 1, 1, 5, 700)
+    """
+    tracing.run(program(library, body), "cuda-api", env=env)
+    assert [row.args for row in tracing.rows("cuda")] == [{"result": 700}]
+
+
 def test_an_error_that_a_process_survives_is_no_fault(tracing, with_driver):
     library, env = with_driver
     tracing.run(program(library, 'launch("slow"); gpu.mock_fault(2)'), "cuda", env=env)
