@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean, geometric_mean, median
 from typing import NamedTuple
 
 import hrrstream as hs
@@ -34,15 +34,18 @@ from bench.harness import (
 UNTRACED, AGAIN = "untraced", "untraced again, which shows the noise"
 AUTO, KERNELS, WHOLE = "`--trace auto`", "`--trace cuda`", "`--cuda-graphs whole`"
 BETWEEN, BURST = "`--cuda-sample`, between bursts", "`--cuda-sample`, in a burst"
-SAMPLED = "`--cuda-sample 2s/60s`, worked out from those two"
+WAITING = "`--cuda-sample`, before the first burst"
+SAMPLED = "`--cuda-sample 2s/60s`, worked out from in and between"
 OFTEN = "`--cuda-sample 100ms/3s`, over one period"
 BARE_KERNELS, BARE_WHOLE = "bare CUPTI", "bare CUPTI, whole graphs"
-WAYS = UNTRACED, AGAIN, AUTO, BETWEEN, BURST, OFTEN, WHOLE, BARE_WHOLE, KERNELS, BARE_KERNELS
+_SAMPLING = WAITING, BETWEEN, BURST, OFTEN
+WAYS = UNTRACED, AGAIN, AUTO, *_SAMPLING, WHOLE, BARE_WHOLE, KERNELS, BARE_KERNELS
 
 _OPTIONS = {
     AUTO: ["--trace", "auto"],
     KERNELS: ["--trace", "cuda"],
     WHOLE: ["--cuda-graphs", "whole"],
+    WAITING: ["--cuda-sample", "2s/never"],
     BETWEEN: ["--cuda-sample", "2s/never"],
     BURST: ["--cuda-sample", "2s/never"],
     OFTEN: ["--cuda-sample", "100ms/3s"],
@@ -63,12 +66,12 @@ class Workload(NamedTuple):
 
 # The workloads of one list share their processes. A training job must have no graph in it.
 _SERVING = [
-    Workload("decode", "decode graph", 2, 3, {AUTO: 1.01, SAMPLED: 1.06, WHOLE: 1.06}),
-    Workload("tiny", "graph of tiny kernels", 1, 1, {}),
+    Workload("decode", "decode graph", 2, 5, {AUTO: 1.01, SAMPLED: 1.06, WHOLE: 1.06}),
+    Workload("tiny", "graph of tiny kernels", 1, 3, {}),
 ]
 _TRAINING = [
-    Workload("launch-bound", "launch-bound", 4, 3, {AUTO: 1.02, SAMPLED: 1.03}),
-    Workload("gpu-bound", "GPU-bound", 1, 2, {AUTO: 1.01, SAMPLED: 1.01}),
+    Workload("launch-bound", "launch-bound", 4, 9, {AUTO: 1.02, SAMPLED: 1.03}),
+    Workload("gpu-bound", "GPU-bound", 1, 3, {AUTO: 1.01, SAMPLED: 1.01}),
 ]
 
 
@@ -102,7 +105,7 @@ class Job:
 
     def rest(self) -> None:
         """Stops a collector, which would slow other jobs too, unless it has kernels to take in."""
-        if self.way in (AUTO, BETWEEN):
+        if self.way in (AUTO, WAITING, BETWEEN):
             self.process.send_signal(signal.SIGSTOP)
 
     def prepare(self, workload: Workload) -> None:
@@ -135,13 +138,14 @@ class Job:
 def _copies(way: str, workload: Workload, scale: float) -> int:
     most = max(round(workload.copies * min(scale, 1)), 1)
     if way in (OFTEN, BURST):
-        return int(way == BURST or workload.copies > 1)
-    return max(most // 2, 1) if way in (KERNELS, BARE_KERNELS) else most
+        return int(way == BURST or workload.name == "decode")
+    return max(most // 2, 1) if way in (WAITING, KERNELS, BARE_KERNELS) else most
 
 
 def _measure(jobs: list[Job], workload: Workload, scale: float) -> dict[str, float]:
     """The ms of a step for each way: the mean over its copies, of each one's median turn."""
     turns: dict[Job, list[float]] = {job: [] for job in jobs if job.way != OFTEN}
+    paces = []
     with contextlib.ExitStack() as cleanup:
         for job in jobs:
             job.rest()
@@ -149,6 +153,10 @@ def _measure(jobs: list[Job], workload: Workload, scale: float) -> dict[str, flo
         for _ in range(max(round(workload.rounds * scale), 1)):
             for job in random.sample(list(turns), len(turns)):
                 turns[job].append(job.take_turn(workload, _TURN_SECONDS))
+            paces.append(geometric_mean(figures[-1] for figures in turns.values()))
+        # The host's speed drifts by more than the copies differ, so all rounds are put at one pace.
+        for figures in turns.values():
+            figures[:] = [x * fmean(paces) / pace for x, pace in zip(figures, paces, strict=True)]
         turns |= {x: [x.take_turn(workload, _OFTEN_SECONDS)] for x in jobs if x.way == OFTEN}
     times = {}
     for way in dict.fromkeys(job.way for job in jobs):
