@@ -19,7 +19,7 @@ from hrrstream.cli._reading import add_reading_arguments, reading, say_open_span
 from hrrstream.formats.exporters._catalog import EXPORTERS
 from hrrstream.formats.exporters._export import export, format_of
 from hrrstream.model._errors import UsageError
-from hrrstream.model._text import format_size, parse_duration
+from hrrstream.model._text import counted, format_size, parse_duration
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -75,6 +75,7 @@ def run(arguments: argparse.Namespace) -> None:
     if EXPORTERS[format].table:
         say_open_spans(selection)
     if partitioned:
-        say(f"wrote {output} ({sum(1 for _ in output.rglob('*.parquet')):,} files)")
+        files = sum(1 for _ in output.rglob("*.parquet"))
+        say(f"wrote {output} ({counted(files, 'file')})")
     elif str(output) != "-" and output.is_file():
         say(f"wrote {output} ({format_size(output.stat().st_size)})")

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,8 @@ import time
 import pytest
 from collector.support import started
 from helpers import ROOT, blocks, missing, python_program, wait_until
+
+import hrrstream as hs
 
 # The real one imports PyTorch in each rank, which would make these tests three times as slow.
 TORCHRUN = """
@@ -62,7 +65,9 @@ def terminal(tmp_path):
     python_program(tmp_path, blocks("docs/guide.md", "python")[0], "server.py")
     programs = tmp_path / "site-packages"  # Findings leave out the frames of such a directory.
     programs.mkdir()
-    python_program(programs, f"    #!{sys.executable}{TORCHRUN}", "torchrun")
+    # Forks keep their parent's command, and one named torchrun would pass for a launcher.
+    forking = shlex.join(python_program(programs, TORCHRUN))
+    (programs / "torchrun").write_text(f'#!/bin/sh\nexec {forking} "$@"\n')
     (programs / "torchrun").chmod(0o755)
     path = f"{programs}:{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
     return {"cwd": tmp_path, "env": os.environ | {"PATH": path}}
@@ -93,7 +98,7 @@ def test_it_hangs(terminal):
     with started(["sh", "-c", capture.removesuffix("&")], **terminal):
         asked = questions[0][0]
         wait_until(lambda: time.sleep(2) or "never entered" in run(asked, terminal).stdout, 180)
-        follow(terminal, [*questions, headline])
+        follow(terminal, [*questions, headline, *steps("docs/live.md")])
 
 
 def test_it_crashed(terminal):
@@ -108,6 +113,10 @@ def test_it_is_slow_and_got_slower(terminal):
 
 def test_keeping_it_on(terminal):
     follow(terminal, steps("docs/guide.md#keep-it-on-for-good", "docs/analysis.md#show"))
+    capture = hs.open(terminal["cwd"] / "trace")
+    [join], [fields] = blocks("docs/analysis.md", "sql"), blocks("docs/events.md", "sql")
+    assert ("request", "query", 100) in capture.sql(join).fetchall()
+    assert ("request", None) in capture.sql(fields).fetchall()
 
 
 def test_another_rank_or_wording_is_another_shape():

@@ -5,7 +5,7 @@ from hrrstream.sources._source import Option, Source
 
 PYTHON = Source(
     name="python",
-    records="Python function calls",
+    records="calls of your own Python functions",
     manual="sources.md#python",
     categories=("python",),
     why_silent=f"no Python function matched --include and --exclude, or {PYTHON_NOT_REACHED}",
