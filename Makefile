@@ -66,8 +66,8 @@ mutants: $(VENV)/.installed
 FUZZ_SECONDS ?= 60
 fuzz: $(VENV)/.installed
 	CC=clang CXX=clang++ $(call cpp_only,build/fuzz,-DHRRS_FUZZ=ON -DHRRS_SANITIZE='address$(COMMA)undefined')
-	cmake --build build/fuzz --target fuzz_ring fuzz_frame
-	cd build/fuzz && for target in fuzz_ring fuzz_frame; do \
+	cmake --build build/fuzz --target fuzz_ring fuzz_frame fuzz_import
+	cd build/fuzz && for target in fuzz_ring fuzz_frame fuzz_import; do \
 		mkdir -p $$target.corpus && tests/$$target -max_total_time=$(FUZZ_SECONDS) $$target.corpus || exit; \
 	done
 

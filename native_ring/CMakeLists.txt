@@ -37,7 +37,7 @@ if(HRRS_PYTHON)
 endif()
 
 # Each room has its own list file.
-foreach(room producer columns drain)
+foreach(room producer columns drain importing)
   if(EXISTS "${PROJECT_SOURCE_DIR}/${room}/CMakeLists.txt")
     add_subdirectory(${room})
   endif()

@@ -8,6 +8,7 @@ NB_MODULE(_native, module) {
   hrrs::bind_drain(module);
   hrrs::bind_analysis(module);
   hrrs::bind_digest(module);
+  hrrs::bind_importing(module);
   hrrs::bind_checksum(module);
   hrrs::bind_heap(module);
 }

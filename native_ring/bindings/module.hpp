@@ -9,6 +9,7 @@ void bind_columns(nanobind::module_& module);
 void bind_drain(nanobind::module_& module);
 void bind_analysis(nanobind::module_& module);
 void bind_digest(nanobind::module_& module);
+void bind_importing(nanobind::module_& module);
 void bind_checksum(nanobind::module_& module);
 void bind_heap(nanobind::module_& module);
 

@@ -15,6 +15,7 @@ inline constexpr std::string_view kTooDeep = "<nested too deeply>";
 // Writes valid JSON in valid UTF-8, whatever `packed` holds. docs/events.md has the rules.
 void to_json(Buffer& out, std::string_view packed);
 
+// These write the shortest form, as msgspec does, so a value has the same bytes from either.
 void put_nil(Buffer& out);
 void put_bool(Buffer& out, bool value);
 void put_int(Buffer& out, int64_t value);

@@ -10,12 +10,18 @@ void put_tagged(Buffer& out, int tag, uint64_t value, int bytes) {
   while (bytes--) out.put(char(value >> 8 * bytes));
 }
 
+// Tags come in runs, and the width of what follows doubles from one to the next.
+void put_narrowest(Buffer& out, int tag, int bytes, uint64_t value) {
+  for (; bytes < 8 && value >> 8 * bytes; bytes *= 2) ++tag;
+  put_tagged(out, tag, value, bytes);
+}
+
 void close(Buffer& out, size_t start, size_t count, int short_tag, int long_tag) {
   const size_t end = out.size();
   if (count < 16) {
     out.put(char(short_tag | count));
   } else {
-    put_tagged(out, long_tag, count, 4);
+    put_narrowest(out, long_tag, 2, count);
   }
   std::rotate(out.data() + start, out.data() + end, out.data() + out.size());
 }
@@ -29,14 +35,15 @@ void put_bool(Buffer& out, bool value) { out.put(value ? '\xC3' : '\xC2'); }
 void put_int(Buffer& out, int64_t value) {
   if (value >= 0) return put_uint(out, uint64_t(value));
   if (value >= -32) return out.put(char(value));
+  if (value >= INT8_MIN) return put_tagged(out, 0xD0, uint64_t(value), 1);
+  if (value >= INT16_MIN) return put_tagged(out, 0xD1, uint64_t(value), 2);
+  if (value >= INT32_MIN) return put_tagged(out, 0xD2, uint64_t(value), 4);
   put_tagged(out, 0xD3, uint64_t(value), 8);
 }
 
 void put_uint(Buffer& out, uint64_t value) {
   if (value < 0x80) return out.put(char(value));
-  if (value <= UINT16_MAX) return put_tagged(out, 0xCD, value, 2);
-  if (value <= UINT32_MAX) return put_tagged(out, 0xCE, value, 4);
-  put_tagged(out, 0xCF, value, 8);
+  put_narrowest(out, 0xCC, 1, value);
 }
 
 void put_double(Buffer& out, double value) {
@@ -47,18 +54,18 @@ void put_text(Buffer& out, std::string_view text) {
   if (text.size() < 32) {
     out.put(char(0xA0 | text.size()));
   } else {
-    put_tagged(out, 0xDB, text.size(), 4);
+    put_narrowest(out, 0xD9, 1, text.size());
   }
   out.put(text);
 }
 
 void put_bytes(Buffer& out, std::string_view bytes) {
-  put_tagged(out, 0xC6, bytes.size(), 4);
+  put_narrowest(out, 0xC4, 1, bytes.size());
   out.put(bytes);
 }
 
-void close_array(Buffer& out, size_t start, size_t items) { close(out, start, items, 0x90, 0xDD); }
+void close_array(Buffer& out, size_t start, size_t items) { close(out, start, items, 0x90, 0xDC); }
 
-void close_map(Buffer& out, size_t start, size_t pairs) { close(out, start, pairs, 0x80, 0xDF); }
+void close_map(Buffer& out, size_t start, size_t pairs) { close(out, start, pairs, 0x80, 0xDE); }
 
 }  // namespace hrrs::msgpack

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from hrrstream._native import ScratchError
 from hrrstream.formats.importers._batches import StagedProcess, StagedProcesses
 from hrrstream.formats.importers._detect import inputs_under, read_input
-from hrrstream.formats.importers._parents import place_events
 from hrrstream.formats.importers._stage import Slot, Stage, storable
 from hrrstream.formats.importers.reading._input import ByteReader, InputFile, UnknownFormat
 from hrrstream.model._errors import CaptureWarning, Error
@@ -52,14 +52,13 @@ def import_traces(
             for cause in left_out:
                 warnings.warn(f"left out: {cause}", CaptureWarning, stacklevel=2)
             _refuse_nothing(input_files, paths)
-            place_events(stage)
             staged = StagedProcesses(stage)
             _check_overlap(staged.processes)
             processes = _write(staged, work / "capture", progress)
-        except sqlite3.OperationalError as error:
+        except (ScratchError, sqlite3.OperationalError) as error:
             raise Error(
-                f"cannot sort the events in {output}: {error}; an import needs room there, and in "
-                "TMPDIR, for about as much as the uncompressed traces"
+                f"cannot sort the events in {output}: {error}; an import needs room there for up "
+                "to three times as much as the uncompressed traces, and for less in TMPDIR"
             ) from error
         _write_record(input_files, work / "capture" / IMPORT_RECORD)
         for entry in (work / "capture").iterdir():

@@ -1,23 +1,23 @@
 """Where readers put events, in any order, until every file has been read.
 
 A parent can come long after its child, in another file even, and a trace's clock offset after its
-last event. So events wait in a scratch SQLite database, which sorts and joins them on disk.
+last event. So events wait in scratch files, where `native_ring/importing/` sorts and joins them.
 """
 
 import dataclasses
 import enum
+import os
 import sqlite3
-import struct
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from hrrstream._native import EventLog, ScratchSpace
 from hrrstream.formats.importers.reading._input import InputFile
-from hrrstream.model._categories import PROCESS
+from hrrstream.model._categories import GPU_WORK, PROCESS
 
 LATEST = 2**62
 """Times and durations stay below this, so that their sums fit in 64 bits."""
@@ -26,18 +26,16 @@ MAX_DEPTH = 64
 Key = int | str
 Fields = dict[str, Any]
 
-_SCHEMA = """
+_Row = TypeVar("_Row")
+
+_PRAGMAS = """
 pragma journal_mode = off;
 pragma synchronous = off;
-pragma cache_size = -32768;
-create table events (
-    n integer primary key, slot, role, lane, ts, dur, tie, key, cause, fallback, digest, body
-);
-create table flows (n integer primary key, scope, ts, starts, ends);
+pragma cache_size = -16384;
 """
 _ENCODER = msgspec.msgpack.Encoder(decimal_format="number")
-_SUMMARY = struct.Struct("<qqH")
-_BUFFERED_BYTES = 1 << 20
+_CACHE_BYTES_PER_FILE = 4 << 20
+_EVENTS_PER_READ = 1 << 13
 
 
 class Parenting(enum.IntEnum):
@@ -61,6 +59,9 @@ class EventBody(msgspec.Struct, array_like=True, gc=False):
     value: float | None
     external: str | None
     args: Fields | None
+
+
+_DECODER = msgspec.msgpack.Decoder(EventBody)
 
 
 @dataclasses.dataclass(eq=False)
@@ -93,9 +94,27 @@ class Slot:
             slot = slot.part_of
         return slot
 
+    def tally(self, events: int, digest: int) -> None:
+        self.events += events
+        self.input.events += events
+        self.input.digest += digest
+
     def join(self, other: "Slot") -> None:
         if self.owner is not other.owner:
             self.owner.part_of = other.owner
+
+
+class Outline(NamedTuple):
+    """A staged event without its body. A key that was given as text comes back as a hash."""
+
+    number: int
+    slot: int
+    role: int
+    ts: int
+    dur: int
+    """-1 if the event is no span, and `LATEST` if it never ended."""
+    key: int | bytes | None
+    cause: int | bytes | None
 
 
 class StagedSpan(NamedTuple):
@@ -110,26 +129,19 @@ class Stage:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.slots: list[Slot] = []
-        self.count = 0
-        self._database = sqlite3.connect(directory / "stage.db")
-        self._database.executescript(_SCHEMA)
-        self._pending: list[tuple[Any, ...]] = []
-        self._pending_bytes = 0
+        self._scratch = ScratchSpace(os.fsencode(directory), _CACHE_BYTES_PER_FILE)
+        self.log = EventLog(self._scratch)
+        self.database = sqlite3.connect(directory / "stage.db")
+        """For tables of the readers' own."""
+        self.database.executescript(_PRAGMAS)
 
     def close(self) -> None:
-        self._database.close()
+        self._scratch.close()
+        self.database.close()
 
     @property
-    def database(self) -> sqlite3.Connection:
-        """Holds every event added so far. Readers may keep tables of their own in it."""
-        if self._pending:
-            self._flush()
-        return self._database
-
-    def _flush(self) -> None:
-        self._database.executemany(f"insert into events values ({'?,' * 11}?)", self._pending)
-        self._pending.clear()
-        self._pending_bytes = 0
+    def count(self) -> int:
+        return len(self.log)
 
     def slot(self, input_file: InputFile, pid: int) -> Slot:
         self.slots.append(Slot(len(self.slots), input_file, pid))
@@ -138,7 +150,8 @@ class Stage:
     def discard(self, input_file: InputFile) -> None:
         """Forgets the file read last, which turned out to be a copy, or not a trace."""
         while self.slots and self.slots[-1].input is input_file:
-            self.database.execute("delete from events where slot = ?", (self.slots.pop().number,))
+            self.slots.pop()
+        self.log.discard_slots(len(self.slots))
 
     def add(
         self,
@@ -167,29 +180,13 @@ class Stage:
         Without a `ts` or `tid` it takes that parent's. Of equal spans, the lower `tie` is outside.
         """
         body = pack([kind, category, name, tid, track, value, external, args or None])
-        # Adler-32's low half is a sum of the bytes, which the order of the fields does not change.
-        summary = _SUMMARY.pack(ts or 0, dur or 0, zlib.adler32(body) & 0xFFFF)
-        digest = zlib.crc32(summary) >> 2
-        if kind != "span":
-            dur = -1
-        elif dur is None:
-            dur = LATEST
         if lane is None:
             lane = track or tid or 0
-        self.count += 1
-        slot.events += 1
-        slot.input.events += 1
-        slot.input.digest += digest
-        self._pending.append(
-            (
-                *(self.count, slot.number, int(role), lane, ts, dur, tie),
-                *(key, cause, fallback, digest, body),
-            )
+        digest = self.log.add(
+            slot.number, int(role), lane, ts, dur, kind == "span", tie, key, cause, fallback, body
         )
-        self._pending_bytes += len(body) + 200
-        if self._pending_bytes > _BUFFERED_BYTES:
-            self._flush()
-        return self.count
+        slot.tally(1, digest)
+        return len(self.log)
 
     def add_gpu_work(
         self,
@@ -205,37 +202,45 @@ class Stage:
         kind: str = "span",
         **options: Any,
     ) -> None:
-        """Stages a kernel, copy or fill as the live GPU input_files record them."""
+        """Stages a kernel, copy or fill as the live GPU sources record them."""
         place = {"device": device, "stream": stream}
         args |= {key: value for key, value in place.items() if value is not None}
         options |= {"track": gpu_track(device, stream), "args": args, "role": Parenting.DETACHED}
         self.add(slot, kind, category, name, ts, dur, **options)
 
+    def outlines(self, after: int) -> Iterator[Outline]:
+        """Yields the events whose number is above `after`."""
+        return map(Outline._make, self._in_pieces(self.log.outlines, after))
+
+    def gpu_work(self, after: int) -> Iterator[tuple[int, int, object, int, int, object]]:
+        """Yields number, slot, stream, ts, dur and cause of the finished GPU work `after`."""
+        categories = list(GPU_WORK)
+        return self._in_pieces(lambda a, b: self.log.detached_spans(a, b, categories), after)
+
+    def _in_pieces(self, read: Callable[[int, int], list[_Row]], after: int) -> Iterator[_Row]:
+        stop = self.count + 1
+        for first in range(after + 1, stop, _EVENTS_PER_READ):
+            yield from read(first, min(first + _EVENTS_PER_READ, stop))
+
     def nested_spans(self, slots: Iterable[Slot], after: int) -> Iterator[StagedSpan]:
         """Yields the slots' ordinary spans that were staged `after`, by start and duration."""
-        numbers = ",".join(str(slot.number) for slot in slots)
-        query = f"""select n, slot, ts, dur, body from events
-            where n > ? and slot in ({numbers}) and role = {Parenting.NESTED} and dur >= 0
-            order by ts, dur"""
-        decode = msgspec.msgpack.Decoder(EventBody).decode
-        for number, slot, ts, dur, body in self.database.execute(query, (after,)):
-            yield StagedSpan(number, self.slots[slot], ts, dur, decode(body))
+        numbers = {slot.number for slot in slots}
+        spans = SortedSpool(self, "nested_spans")
+        for event in self.outlines(after):
+            if event.slot in numbers and event.role == Parenting.NESTED and event.dur >= 0:
+                spans.put(event.ts, event.dur, [event.number, event.slot, event.ts, event.dur])
+        for _, (number, slot, ts, dur) in spans:
+            yield StagedSpan(number, self.slots[slot], ts, dur, self.body(number))
 
-    def update(self, event: int, body: EventBody, **columns: Key | None) -> None:
+    def body(self, event: int) -> EventBody:
+        return _DECODER.decode(self.log.body(event))
+
+    def update(self, event: int, body: EventBody, **members: Key | None) -> None:
         """Changes a staged event, in the light of what the rest of its file said."""
-        assignments = "".join(f", {column} = ?" for column in columns)
-        self.database.execute(
-            f"update events set body = ?{assignments} where n = ?",
-            (pack(body), *columns.values(), event),
-        )
+        self.log.update(event, body=pack(body), **members)
 
     def add_loss(self, slot: Slot, cause: str, count: int) -> None:
         self.add(slot, "loss", PROCESS, cause, None, value=float(count), role=Parenting.DETACHED)
-
-    def connect(self, event: int, scope: str, ts: int, *, starts: bool, ends: bool) -> None:
-        """Makes a staged event a point of the flow `scope`."""
-        row = (event, scope, ts, starts, ends)
-        self._database.execute("insert into flows values (?, ?, ?, ?, ?)", row)
 
 
 class SortedSpool:
@@ -243,7 +248,6 @@ class SortedSpool:
 
     def __init__(self, stage: Stage, name: str) -> None:
         self._database = stage.database
-        self._stage = stage
         self._name = name
         self._database.execute(f"drop table if exists {name}")
         self._database.execute(f"create table {name} (grouping, rank, value)")
@@ -257,13 +261,6 @@ class SortedSpool:
         query = f"select grouping, value from {self._name} order by grouping, rank, rowid"
         for group, value in self._database.execute(query):
             yield group, msgspec.msgpack.decode(value)
-
-    def uncorrelated(self, after: int) -> Iterator[Any]:
-        """Yields the values whose group is neither key nor cause of an event staged `after`."""
-        query = f"""select value from {self._name} where grouping not in (
-            select coalesce(key, cause) as id from events where n > ? and id is not null)"""
-        for (value,) in self._stage.database.execute(query, (after,)):
-            yield msgspec.msgpack.decode(value)
 
 
 def in_range(value: Any) -> int:

@@ -1,10 +1,10 @@
 // The inverse of JsonArgs: reads an `args` value back into typed fields.
 #pragma once
 
-#include <string>
 #include <string_view>
 
 #include "columns/buffer.hpp"
+#include "columns/json/reader.hpp"
 #include "columns/row_writer.hpp"
 
 namespace hrrs {
@@ -15,21 +15,9 @@ class ArgsParser {
   void parse(std::string_view json, RowWriter& writer);
 
  private:
-  struct Number;
-
-  char peek();
-  bool accept(char wanted);
-  void expect(char wanted);
-  bool accept_word(std::string_view word);
-  std::string_view string();  // valid until the next call
-  uint32_t code_unit();
-  void escape();
-  Number number();
-  void pack(int depth);
   void member(RowWriter& writer);
 
-  std::string_view rest_;
-  std::string unescaped_;
+  JsonReader in_;
   Buffer packed_;
 };
 

@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 from helpers import HRRSTREAM, cli, wait_until
-from importing import kineto, write
+from importing import event, kineto, write
 
 from hrrstream import Capture
 
@@ -32,6 +32,16 @@ def test_a_failure_leaves_nothing_and_an_occupied_output_is_kept(tmp_path):
     assert f"{bad} is not in a known format" in result.stderr
     assert "is not empty" in cli("import", good, "-o", tmp_path, status=1).stderr
     assert sorted(os.listdir(tmp_path)) == ["bad", "good"]
+
+
+def test_no_room_for_the_scratch_files(tmp_path):
+    trace = write(tmp_path / "trace", [event("X", "x" * 1000, n, 1) for n in range(6000)])
+    command = ["prlimit", "--fsize=500000", *HRRSTREAM, "import", trace, "-o", tmp_path / "run"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    (line,) = result.stderr.splitlines()
+    assert "File too large; an import needs room" in line
+    assert os.listdir(tmp_path) == ["trace"]
 
 
 def test_a_pipe_and_the_same_process_twice(tmp_path):

@@ -1,11 +1,18 @@
 """The values in a Trace Event, which writers spell in many ways."""
 
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
 from hrrstream.formats.importers._stage import Fields, storable
 
 _UNDERSTOOD = frozenset({"ph", "name", "cat", "pid", "tid", "ts", "dur", "args", "bp"})
+
+
+class Flow(NamedTuple):
+    """What the points of one flow have in common. An id that is text is part of the family."""
+
+    family: str
+    id: int
 
 
 def whole_number(holder: Any, key: str) -> int | None:
@@ -68,6 +75,12 @@ def _id(event: Fields) -> tuple[int | str, bool]:
 def id_scope(event: Fields, pid: int | str) -> str:
     number, local = _id(event)
     return repr((event.get("cat"), event.get("scope"), number, pid if local else None))
+
+
+def flow_of(event: Fields, pid: int | str, name: str) -> Flow:
+    number, local = _id(event)
+    family = repr((name, event.get("cat"), event.get("scope"), pid if local else None))
+    return Flow(family, number) if isinstance(number, int) else Flow(f"{family} {number!r}", 0)
 
 
 def async_track(event: Fields) -> str:

@@ -4,13 +4,9 @@ A single such kernel decides how busy the GPU seems to have been.
 """
 
 import itertools
-import sqlite3
 
-import msgspec
-
-from hrrstream.formats.importers._stage import LATEST, EventBody, Parenting, Stage
+from hrrstream.formats.importers._stage import LATEST, Stage
 from hrrstream.formats.importers.reading._input import InputFile
-from hrrstream.model._categories import GPU_WORK
 from hrrstream.model._text import format_duration, printable
 from hrrstream.store.format._import_record import GPU_TIME_IS_DOUBTFUL
 
@@ -20,38 +16,15 @@ _DAY = 24 * _HOUR
 # A kernel that lets its successor start early may outlast that one.
 _MOST_COVERED = 1
 
-_GATHER = f"""
-create table gpu_work as select * from (
-    select n, slot, stream_of(body, lane) as stream, ts, dur, cause from events
-    where n > ? and role = {Parenting.DETACHED} and dur between 0 and {LATEST - 1} limit -1
-) where stream is not null
-"""
-
-
-class _Placement(msgspec.Struct, array_like=True, gc=False):
-    """The first fields of an `EventBody`, which spares decoding the others."""
-
-    kind: str
-    category: str
-    name: msgspec.Raw
-    tid: int | None
-    track: str | None
-
 
 def check_gpu_times(stage: Stage, input_file: InputFile, first_event: int) -> None:
-    decode = msgspec.msgpack.Decoder(_Placement).decode
-
-    def stream_of(body: bytes, lane: str) -> str | None:
-        event = decode(body)
-        return (event.track or lane) if event.category in GPU_WORK else None
-
     database = stage.database
-    database.create_function("stream_of", 2, stream_of)
     database.execute("drop table if exists gpu_work")
-    database.execute(_GATHER, (first_event,))
+    database.execute("create table gpu_work (n, slot, stream, ts, dur, cause)")
+    database.executemany("insert into gpu_work values (?,?,?,?,?,?)", stage.gpu_work(first_event))
     _mark_unstamped(stage, input_file, first_event)
-    _warn_of_overlong(database, input_file)
-    _warn_of_distant(database, input_file)
+    _warn_of_overlong(stage, input_file)
+    _warn_of_distant(stage, input_file)
 
 
 def _mark_unstamped(stage: Stage, input_file: InputFile, first_event: int) -> None:
@@ -59,15 +32,17 @@ def _mark_unstamped(stage: Stage, input_file: InputFile, first_event: int) -> No
     database = stage.database
     if not database.execute("select 1 from gpu_work where ts <= 0").fetchone():
         return
-    query = "select min(ts), max(ts) from events where n > ? and ts > 0"
-    first, last = database.execute(query, (first_event,)).fetchone()
-    if first is None or first < max(_MINUTE, last - first):
+    first, last = LATEST, 0
+    for event in stage.outlines(first_event):
+        if event.ts > 0:
+            first, last = min(first, event.ts), max(last, event.ts)
+    if not last or first < max(_MINUTE, last - first):
         return
     # Where a clock starts at zero, a real first kernel may fill the gap, but not for hours.
     unstamped = f"ts <= 0 and (ts + dur < {first // 2} or {first} > {_HOUR})"
     count, name = 0, ""
     for number, ts, dur in database.execute(f"select n, ts, dur from gpu_work where {unstamped}"):
-        body = _body(database, number)
+        body = stage.body(number)
         body.kind = "mark"
         body.args = (body.args or {}) | {"recorded_ts_ns": ts, "recorded_dur_ns": dur}
         stage.update(number, body, ts=first, dur=-1)
@@ -80,11 +55,11 @@ def _mark_unstamped(stage: Stage, input_file: InputFile, first_event: int) -> No
         )
 
 
-def _warn_of_overlong(database: sqlite3.Connection, input_file: InputFile) -> None:
+def _warn_of_overlong(stage: Stage, input_file: InputFile) -> None:
     """A stream runs one thing at a time, except for the branches of one graph launch."""
     query = "select slot, stream, n, ts, dur, cause from gpu_work order by 1, 2, ts, dur desc"
     count, worst = 0, (0, 0, 0)
-    for _, work in itertools.groupby(database.execute(query), lambda row: row[:2]):
+    for _, work in itertools.groupby(stage.database.execute(query), lambda row: row[:2]):
         number, length, end, launch, covered = 0, 0, -LATEST, None, 0
         for _, _, n, ts, dur, cause in work:
             if ts + dur >= end:
@@ -98,12 +73,13 @@ def _warn_of_overlong(database: sqlite3.Connection, input_file: InputFile) -> No
         covered, length, number = worst
         input_file.warn(
             f"some GPU work outlasts later work on its own stream, {GPU_TIME_IS_DOUBTFUL} "
-            f"({count:,}, such as {_short(_body(database, number).name)}, whose "
+            f"({count:,}, such as {_short(stage.body(number).name)}, whose "
             f"{format_duration(length)} cover {covered:,} others)"
         )
 
 
-def _warn_of_distant(database: sqlite3.Connection, input_file: InputFile) -> None:
+def _warn_of_distant(stage: Stage, input_file: InputFile) -> None:
+    database = stage.database
     query = "select count(*), min(ts), max(ts) from gpu_work"
     total, first, last = database.execute(query).fetchone()
     if not total or last - first < _DAY:
@@ -119,13 +95,8 @@ def _warn_of_distant(database: sqlite3.Connection, input_file: InputFile) -> Non
     if count:
         input_file.warn(
             f"some GPU work lies days away from the rest, {GPU_TIME_IS_DOUBTFUL} "
-            f"({count:,}, such as {_short(_body(database, number).name)})"
+            f"({count:,}, such as {_short(stage.body(number).name)})"
         )
-
-
-def _body(database: sqlite3.Connection, number: int) -> EventBody:
-    (body,) = database.execute("select body from events where n = ?", (number,)).fetchone()
-    return msgspec.msgpack.decode(body, type=EventBody)
 
 
 def _short(name: str) -> str:

@@ -9,6 +9,9 @@ from hrrstream.formats.importers._stage import Fields, Slot, Stage
 BESIDE_STREAM = {"gpu_user_annotation": "annotations", "cuda_sync": "waits"}
 """These overlap a stream's work, so each has a track next to the stream's."""
 
+DECIDING_ARGS = ("device", "stream", "Collective name", "Process Group Name", "Process Group ID")
+"""The args whose values decide how many rows an event gives, and on which track."""
+
 _CATEGORIES = {"kernel": "kernel", "gpu_memcpy": "memcpy", "gpu_memset": "memset"}
 _MOST_MEMBERS = 1 << 20
 _CALLS = frozenset({"cuda_runtime", "cuda_driver", "hip_runtime"})
@@ -16,13 +19,7 @@ _LAUNCH_FLOWS = frozenset({"ac2g", "async_cpu_to_gpu", "async_gpu"})
 _BACKSLASHES = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
 
 # With several processes in one file, correlation ids repeat: the nearest in time is the launch.
-_FOLLOW_LAUNCHES = """
-update events as e set slot = coalesce((
-    select slot from (
-        select slot, abs(ts - e.ts) as distance from events where key = e.cause and n > :first
-    ) order by distance limit 1
-), slot) where n > :first and cause is not null
-"""
+_NEAREST_LAUNCH = "select slot from launches where key = ? order by abs(ts - ?), n limit 1"
 
 
 def category_of(category: str, name: str, args: Fields) -> str:
@@ -90,9 +87,7 @@ def gather_processes(
     real = {pid for pid in real if pid in hosts}
     main = max((hosts[pid] for pid in real), key=lambda s: (s.events, s.pid), default=None)
     if len(launchers) > 1:
-        index = "create index if not exists events_by_key on events (key) where key is not null"
-        stage.database.execute(index)
-        stage.database.execute(_FOLLOW_LAUNCHES, {"first": first_event})
+        _follow_launches(stage, first_event)
     for pid, slot in devices.items():
         slot.join(hosts[pid] if main is None or pid in real else main)
     for pid, slot in hosts.items():
@@ -103,3 +98,19 @@ def gather_processes(
         )
         if main and made_up and pid not in real:
             slot.join(main)
+
+
+def _follow_launches(stage: Stage, first_event: int) -> None:
+    """Moves each piece of GPU work to the slot of its launch."""
+    database = stage.database
+    database.execute("drop table if exists launches")
+    database.execute("create table launches (key, n, slot, ts, primary key (key, n)) without rowid")
+    launches = (x for x in stage.outlines(first_event) if x.key is not None)
+    database.executemany(
+        "insert into launches values (?, ?, ?, ?)",
+        ((x.key, x.number, x.slot, x.ts) for x in launches),
+    )
+    for work in stage.outlines(first_event):
+        if work.cause is not None:
+            for (slot,) in database.execute(_NEAREST_LAUNCH, (work.cause, work.ts)):
+                stage.log.update(work.number, slot=slot)

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+import msgspec
+
+from hrrstream._native import HeldArrows
 from hrrstream.formats.importers._importer import BARE_ARRAY, JsonImporter
 from hrrstream.formats.importers._stage import (
     LATEST,
@@ -15,11 +18,14 @@ from hrrstream.formats.importers._stage import (
     SortedSpool,
     Stage,
     gpu_track,
+    pack,
 )
 from hrrstream.formats.importers.chrome import _kineto as kineto
 from hrrstream.formats.importers.chrome._fields import (
+    Flow,
     as_text,
     async_track,
+    flow_of,
     id_scope,
     identifier,
     number_for,
@@ -29,6 +35,7 @@ from hrrstream.formats.importers.chrome._fields import (
 )
 from hrrstream.formats.importers.chrome._gpu_processes import find_gpu_work
 from hrrstream.formats.importers.chrome._gpu_times import check_gpu_times
+from hrrstream.formats.importers.chrome._repeats import Repeats
 from hrrstream.formats.importers.reading._input import UnknownFormat
 from hrrstream.formats.importers.reading._json import MAX_VALUE_MEMORY, JsonStream, ValueTooLarge
 from hrrstream.model._categories import COLLECTIVE, GPU_WORK
@@ -66,7 +73,8 @@ class ChromeReader:
         self._stage = stage
         self._first_event = stage.count
         self._halves = SortedSpool(stage, "halves")
-        self._arrows = SortedSpool(stage, "arrows")
+        self._arrows = HeldArrows(stage.log)
+        self._repeats = Repeats(stream, stage, self._arrows)
         self._hosts: dict[int | str, Slot] = {}
         self._devices: dict[int | str, Slot] = {}
         self._launchers: set[int | str] = set()
@@ -81,17 +89,20 @@ class ChromeReader:
         """Reads the array of events that the stream is at."""
         self._input.format = _FORMAT
         for _ in self._stream.items(may_stay_open=may_stay_open):
-            self.add_next()
+            repeats, latest = self._repeats.take(self._count)
+            self._count, self._latest = self._count + repeats, max(self._latest, latest)
+            self._repeats.learn(self.add_next())
 
-    def add_next(self, phase: str | None = None) -> None:
-        """Reads the event that the stream is at. `phase` is for one that names none."""
+    def add_next(self, phase: str | None = None) -> Any:
+        """Reads and returns the event that the stream is at. `phase` is for one that names none."""
         try:
             event = self._stream.value()
         except ValueTooLarge:
             self._count += 1
             self._lose(f"it would take over {MAX_VALUE_MEMORY >> 20} MiB of memory")
-        else:
-            self.add({"ph": phase} | event if phase and isinstance(event, dict) else event)
+            return None
+        self.add({"ph": phase} | event if phase and isinstance(event, dict) else event)
+        return event
 
     def add(self, event: Any) -> None:
         self._count += 1
@@ -111,6 +122,7 @@ class ChromeReader:
             self._first_fault = f"event {self._count}, line {self._stream.line}: {cause}"
 
     def _add(self, event: Fields) -> None:
+        """A rule that looks at a value of `args` must be known to `_repeats.py`."""
         phase = event.get("ph")
         if not isinstance(phase, str):
             raise _Unreadable("it has no phase (ph)")
@@ -147,7 +159,8 @@ class ChromeReader:
             self._add_instant("mark", head, track, args)
         if "bind_id" in event and (event.get("flow_in") or event.get("flow_out")):
             starts, ends = not event.get("flow_in"), not event.get("flow_out")
-            self._add_point(head, {}, f"bound {event['bind_id']!r}", starts, ends, Parenting.FLOW)
+            flow = Flow(f"bound {event['bind_id']!r}", 0)
+            self._add_point(head, {}, flow, starts, ends, Parenting.FLOW)
 
     def _nanoseconds(self, value: Any, key: str) -> int:
         if type(value) is not int:
@@ -244,18 +257,30 @@ class ChromeReader:
     def _add_flow_event(self, event: Fields, head: _EventHead, args: Fields) -> None:
         phase = event["ph"]
         role = Parenting.FLOW_AHEAD if phase == "f" and event.get("bp") != "e" else Parenting.FLOW
-        point = (f"{head.name!r} {id_scope(event, head.pid)}", phase == "s", phase == "f", role)
+        flow, point = flow_of(event, head.pid, head.name), (phase == "s", phase == "f", role)
         if not args and kineto.is_launch_flow(head.category, head.name):
-            self._arrows.put(identifier(event.get("id")), 0, [head, point])
+            arrow_id = identifier(event.get("id"))
+            # Details that leave out the time and the id serve the arrow's repeats too.
+            other_id = None if flow.id == arrow_id else flow.id
+            self._arrows.add(arrow_id, head.ts, pack([head[:-1], flow.family, other_id, point]))
         else:
-            self._add_point(head, args, *point)
+            self._add_point(head, args, flow, *point)
+
+    def _add_uncorrelated_arrows(self) -> None:
+        """Kineto draws an arrow for every correlation id, which `parent` already stands for."""
+        self._arrows.drop_correlated(self._first_event)
+        for index in range(len(self._arrows)):
+            arrow_id, ts, details = self._arrows.get(index)
+            untimed, family, other_id, (starts, ends, role) = msgspec.msgpack.decode(details)
+            head = _EventHead._make([*untimed, ts])
+            flow = Flow._make([family, arrow_id if other_id is None else other_id])
+            self._add_point(head, {}, flow, starts, ends, Parenting(role))
 
     def _add_point(
-        self, head: _EventHead, args: Fields, scope: str, starts: bool, ends: bool, role: Parenting
+        self, head: _EventHead, args: Fields, flow: Flow, starts: bool, ends: bool, role: Parenting
     ) -> None:
         number = self._add_instant("mark", head, None, args, role=role)
-        scope = f"{self._first_event} {scope}"
-        self._stage.connect(number, scope, head.ts, starts=starts, ends=ends)
+        self._stage.log.connect(number, f"{self._first_event} {flow.family}", flow.id, starts, ends)
 
     def _add_instant(
         self, kind: str, head: _EventHead, track: str | None, args: Fields, **options: Any
@@ -292,11 +317,10 @@ class ChromeReader:
 
     def finish(self) -> None:
         """Call this once the keys beside `traceEvents` are in the input's metadata."""
+        self._repeats.add_tallies()
         self._pair_halves()
+        self._add_uncorrelated_arrows()
         input_file, stage = self._input, self._stage
-        # Kineto draws an arrow for every correlation id, which `parent` already stands for.
-        for head, (scope, starts, ends, role) in self._arrows.uncorrelated(self._first_event):
-            self._add_point(_EventHead(*head), {}, scope, starts, ends, Parenting(role))
         kineto.gather_processes(
             stage, self._first_event, self._hosts, self._devices, self._launchers, self._labels
         )

@@ -47,7 +47,8 @@ class JsonStream:
         self._at = start
         self._lines_dropped = 0
         self._ended = False
-        self._bare_backslashes = False
+        self.bare_backslashes = False
+        """Whether the writer has been found not to escape backslashes."""
         self._quote_mends = 0
         self._value_start = 0
         self._value_memory: int | None = None
@@ -92,10 +93,19 @@ class JsonStream:
             else:
                 if end + _MARGIN >= len(self._buffer) and self._fill_value():
                     continue
-                doubtful = self._bare_backslashes and self._buffer.find("\\", self._at, end) >= 0
+                doubtful = self.bare_backslashes and self._buffer.find("\\", self._at, end) >= 0
                 if not (doubtful and self._mend(repair.mend_backslashes, end)):
                     self._value_start, self._at = self._at, end
                     return value
+
+    @property
+    def ahead(self) -> tuple[str, int]:
+        """For another parser: the text at hand, and where in it the stream is."""
+        return self._buffer, self._at
+
+    def advance_to(self, position: int) -> None:
+        """Moves on to where another parser has got in the text of `ahead`."""
+        self._at = position
 
     def items(self, *, may_stay_open: bool = False) -> Iterator[None]:
         """Stops before each item of an array, for the caller to read it."""
@@ -254,12 +264,12 @@ class JsonStream:
         return changed
 
     def _note_bare_backslashes(self) -> None:
-        if not self._bare_backslashes:
+        if not self.bare_backslashes:
             self.input.warn(
                 f"backslashes are not escaped, so from line {self.line} on they were taken as "
                 "written; in earlier text, \\n, \\t and the like were read as control characters"
             )
-        self._bare_backslashes = True
+        self.bare_backslashes = True
 
     def _mend_quotes(self, fault: int) -> bool:
         self._quote_mends += 1

@@ -6,8 +6,6 @@ import io
 import re
 from collections.abc import Iterator
 
-import chardet
-
 from hrrstream.formats.importers.reading._input import CHUNK, ByteReader
 
 MAX_LINE = 64 << 20
@@ -51,6 +49,12 @@ class TextReader:
     def _decode(self, data: bytes, *, final: bool) -> str:
         # A trace's first other character may come after gigabytes of ASCII.
         if self._encoding == "ascii":
+            # Wide encodings can look like ASCII, but they have zero bytes.
+            if data.isascii() and b"\0" not in data:
+                self._candidates = _NARROW
+                return data.decode("ascii")
+            import chardet
+
             guess = chardet.detect(
                 data,
                 include_encodings=self._candidates,
