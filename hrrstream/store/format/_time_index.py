@@ -26,60 +26,55 @@ _ENTRY = struct.Struct("<4sHHQQQQQQQQQqq")
 _ENTRY_SIZE = _ENTRY.size + 4
 
 
+class _Total:
+    """The batches, or the runs of one length, that no entry sums up yet."""
+
+    def __init__(self, first: Extent, start: int) -> None:
+        self.start, self.parts = start, 0
+        self._offset, self._first_seq = first.offset, first.first_seq
+        self._end = self._rows = self._next_seq = self._start_ts = self._end_ts = 0
+        self._final = self._unended = False
+
+    def add(self, part: Extent) -> None:
+        self.parts += 1
+        self._end = part.offset + part.size
+        self._first_seq = min(self._first_seq, part.first_seq)
+        self._next_seq = max(self._next_seq, part.next_seq)
+        self._final |= part.final
+        self._unended |= part.unended
+        if part.rows:
+            self._start_ts = min(self._start_ts, part.start_ts) if self._rows else part.start_ts
+            self._end_ts = max(self._end_ts, part.end_ts) if self._rows else part.end_ts
+            self._rows += part.rows
+
+    def extent(self) -> Extent:
+        return Extent(
+            *(self._offset, self._end - self._offset, self._rows, self._first_seq, self._next_seq),
+            *(self._start_ts, self._end_ts, self._final, self._unended),
+        )
+
+
 class TimeIndexBuilder:
     """Takes a file's batches in order, and leaves the entries to append in `unwritten`."""
 
     def __init__(self) -> None:
         self.unwritten = bytearray()
-        self._entries = 0
-        self._levels: list[list[Extent]] = [[]]
-        """The batches, and then the runs of each length, that no entry sums up yet."""
-        self._start = 0
+        self._totals: dict[int, _Total] = {}
 
     def add(self, extent: Extent, start: int, stop: int) -> None:
         """`start` and `stop` say where the batch's frame, or else its index entry, lies."""
-        batches = self._levels[0]
-        if not batches:
-            self._start = start
-        batches.append(extent)
-        if len(batches) == BATCHES_A_RUN:
-            self._sum_up(0, Run(self._start, stop, last=start, number=self._entries, below=0))
-
-    def _sum_up(self, level: int, run: Run) -> None:
-        total = _total(self._levels[level], run)
-        self._levels[level] = []
-        self.unwritten += _pack(total, run)
-        self._entries += 1
-        if level + 1 == len(self._levels):
-            self._levels.append([])
-        siblings = self._levels[level + 1]
-        siblings.append(total)
-        if len(siblings) == _RUNS_A_RUN and (first := siblings[0].run):
-            below = _RUNS_A_RUN * (run.below + 1)
-            self._sum_up(level + 1, Run(first.start, run.stop, run.last, self._entries, below))
-
-
-def _total(parts: list[Extent], run: Run) -> Extent:
-    first, last = parts[0], parts[-1]
-    timed = [part for part in parts if part.rows]
-    return Extent(
-        offset=first.offset,
-        size=last.offset + last.size - first.offset,
-        rows=sum(part.rows for part in timed),
-        first_seq=min(part.first_seq for part in parts),
-        next_seq=max(part.next_seq for part in parts),
-        start_ts=min((part.start_ts for part in timed), default=0),
-        end_ts=max((part.end_ts for part in timed), default=0),
-        final=any(part.final for part in parts),
-        unended=any(part.unended for part in parts),
-        run=run,
-    )
-
-
-def _pack(total: Extent, run: Run) -> bytes:
-    flags = FINAL * total.final | UNENDED * total.unended
-    where = run.below, run.start, run.stop, run.last
-    return checksummed(_ENTRY.pack(_MAGIC, VERSION, flags, *where, *total[:7]))
+        last, level, below = start, 0, 0
+        while True:
+            if not (total := self._totals.get(level)):
+                total = self._totals[level] = _Total(extent, start)
+            total.add(extent)
+            if total.parts < (_RUNS_A_RUN if level else BATCHES_A_RUN):
+                return
+            extent, start = self._totals.pop(level).extent(), total.start
+            flags = FINAL * extent.final | UNENDED * extent.unended
+            fields = flags, below, start, stop, last, *extent[:7]
+            self.unwritten += checksummed(_ENTRY.pack(_MAGIC, VERSION, *fields))
+            level, below = level + 1, _RUNS_A_RUN * (below + 1)
 
 
 class TimeIndex:
