@@ -95,8 +95,10 @@ class StoredBatches:
             beyond = 0 if self._until is None else len(batch._from_seq(self._until[stream]))
             if len(batch) > beyond:
                 wanted = batch.slice(0, len(batch) - beyond)
-                # A packed batch can span hours, in which other processes have rows too.
-                yield from cut_by_time(wanted, _TURN_NS) if len(self._recordings) > 1 else [wanted]
+                # A packed batch can span hours, in which other processes have rows too. Between
+                # the pieces of a filtered batch, rows would seem to be absent.
+                cuts = len(self._recordings) > 1 and len(batch) == batch.next_seq - batch.first_seq
+                yield from cut_by_time(wanted, _TURN_NS) if cuts else [wanted]
             if beyond:
                 return
 
