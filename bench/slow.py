@@ -140,7 +140,7 @@ def _week_over_hour(directory: Path, sink: str) -> Result:
 
 def run(scale: float) -> list[Result]:
     minute, hours = max(int(60 * scale), 10), max(int(3 * _HOUR * scale), 100)
-    # The calls are counted for a whole minute, in which each manifest is written once.
+    # The calls are counted for a whole minute, so that they include each manifest's renewal.
     longer = minute + _SETTLING_SECONDS + 1
     with scratch() as directory:
         jobs = [_start(directory / "minute", "archive", 1, minute)]

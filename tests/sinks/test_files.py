@@ -18,6 +18,7 @@ from stored import KINDS, Sinks, disk_usage, read, rows_of, store, stream, tree,
 from hrrstream import Batch, Capture, Error
 from hrrstream.store.format._blobs import digest_of
 from hrrstream.store.format._collectors import CollectorInfo, write_collector
+from hrrstream.store.write import _process_directory
 from hrrstream.store.write._process_directory import URGENT_SAVE_SECONDS
 from hrrstream.store.write._shared_output import SharedOutput
 from hrrstream.transfer.repair._endings import record_repair
@@ -281,6 +282,19 @@ def test_the_manifest_is_not_rewritten_for_every_batch(tmp_path, monkeypatch):
             sinks.write(batch)
             sinks.flush()
     assert renamed.count("manifest.json") <= 4 + (time.monotonic() - began) / URGENT_SAVE_SECONDS
+
+
+def test_a_new_rank_reaches_the_manifest_sooner_than_a_new_count(tmp_path, monkeypatch):
+    monkeypatch.setattr(_process_directory, "_ROUTINE_SAVE_SECONDS", 0)
+    batches, path = stream(1, 1, 1, ended=False), tmp_path / "example/pid-1001/manifest.json"
+    batches[2] = stream(1, 1, 1, ended=False, rank=5)[2]
+    seen = []
+    with Sinks(tmp_path) as sinks:
+        for batch in batches:
+            sinks.write(batch)
+            sinks.sinks[0]._sync_to_disk()
+            seen.append(json.loads(path.read_text()))
+    assert [(manifest["events"], manifest["rank"]) for manifest in seen] == [(1, 1), (1, 1), (3, 5)]
 
 
 @pytest.mark.parametrize("kinds", [["archive"], ["arrow"], KINDS])

@@ -19,7 +19,7 @@ from hrrstream.store.write._reserve import DiskReserve
 from hrrstream.system._directory import Directory, WriteRefused
 
 # Readers count rows from the events files, so mere progress is in no hurry to be written.
-_PROGRESS_SAVE_SECONDS = 60.0
+_PROGRESS_SAVE_SECONDS, _PROGRESS_SPREAD_SECONDS = 60, 16
 _ROUTINE_SAVE_SECONDS = 5.0
 URGENT_SAVE_SECONDS = 0.9
 
@@ -115,7 +115,9 @@ class ProcessDirectory:
                 counts.rows += len(batch)
             elif len(batch):
                 counts.lost[lost_to] = counts.lost.get(lost_to, 0) + len(batch)
-            progress, seconds = (batch.next_seq, batch.final), _PROGRESS_SAVE_SECONDS
+            progress = batch.next_seq, batch.final
+            # Ranks start together, and their manifests should not all come due together.
+            seconds: float = _PROGRESS_SAVE_SECONDS - self.pid % _PROGRESS_SPREAD_SECONDS
             # Sinks run at their own pace, and a slower one must not bring back an older row.
             if progress >= self._progress and (batch.final or not self._final):
                 if _without_progress(batch.process) != _without_progress(self._process):

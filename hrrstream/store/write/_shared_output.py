@@ -301,9 +301,9 @@ class SharedOutput:
             touch_collector(self.root.path, self._host, self._collector)
         for task in self.before_sync.copy().values():
             task()
+        self.unsynced.sync()  # The rows come first, since many manifests can be due at once.
         for directory in self._open_directories():
             self._save(directory, now=False)
-        self.unsynced.sync()
 
     def _update_capture_manifest(self) -> None:
         with self._reporting("write the index of"):
