@@ -1,6 +1,7 @@
 """Captures that earlier releases wrote still open. Their recipes are in fixtures, beside them."""
 
 import json
+import os
 import shutil
 import subprocess
 
@@ -114,6 +115,19 @@ def test_format_1_rotated(tmp_path):
     )
     said = "1,370 earlier events of 71 processes were rotated away, 6 of those altogether"
     assert said in cli("info", tmp_path / "rotated", "--verify").stdout
+
+
+def test_format_1_time_index_and_sync_log(tmp_path):
+    subprocess.run(["tar", "-xf", FIXTURES / "slow-1.tar.gz", "-C", tmp_path], check=True)
+    os.utime(next(tmp_path.glob("run/*/collector-*")), (0, 0))  # Its heartbeat is long over.
+    capture = hs.open(tmp_path / "run")
+    with pytest.warns(hs.CaptureWarning, match="cut short"):
+        rows = [(row.pid, row.value) for row in capture.records()]
+    counts = {21: 142, 22: 5, 23: 5}
+    assert sorted(rows) == [(pid, n) for pid, count in counts.items() for n in range(count)]
+    (file,) = capture._inventory.recordings[0].directories[0].files
+    total = next(file.scan(pytest.fail, lambda _: True))
+    assert (total.first_seq, total.next_seq, total.rows) == (0, 127, 127)  # One batch has no rows.
 
 
 def test_format_1_import(tmp_path):
