@@ -20,12 +20,12 @@ from collections import Counter
 from collections.abc import Iterator
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from typing import Any
 
 import hrrstream as hs
 from bench.harness import PROGRAMS, compile_program, scratch
 from hrrstream.store.format._rotated import read_rotated
 from hrrstream.store.read._inventory import Inventory
-from hrrstream.store.read._recording import Recording
 
 _LEDGER_BYTES = 1 << 20
 _KILLS = ("job kills", "collector kills", "repair kills")
@@ -40,7 +40,8 @@ class Mismatch(Exception):
     """A promise was broken."""
 
 
-def _hurry() -> None:
+def _hurry(packings: Path) -> None:
+    """Each packing adds a byte to the file `packings`."""
     from hrrstream.collector import _session
     from hrrstream.sinks import _runner
     from hrrstream.store.write import _appender, _file_writer, _packer
@@ -50,13 +51,20 @@ def _hurry() -> None:
     vars(_packer).update(PACE_SECONDS=0.005, _FEWEST_FRAMES=2, _FEWEST_AT_THE_END=2)
     for module in (_runner, _file_writer):
         vars(module).update(FLUSH_SECONDS=0.03)
+    replace, tally = _appender.Appender.replace_with, os.open(packings, os.O_WRONLY | os.O_APPEND)
+
+    def replace_and_count(*arguments: Any) -> None:
+        replace(*arguments)
+        os.write(tally, b".")
+
+    _appender.Appender.replace_with = replace_and_count  # type: ignore[method-assign, assignment]
 
 
-def _run_verb(words: list[str], log: Path, hurried: bool) -> None:
+def _run_verb(words: list[str], log: Path, packings: Path | None) -> None:
     from hrrstream.cli._main import main
 
-    if hurried:
-        _hurry()
+    if packings:
+        _hurry(packings)
     for stream in (1, 2):
         os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)
     sys.exit(main(words))
@@ -72,9 +80,11 @@ class _Round:
         self._jobs: list[subprocess.Popen[bytes]] = []
         self._leaders: list[subprocess.Popen[bytes]] = []
         self._rotates = random.random() < 0.4
+        self._packings = directory / "packings"
         self._hurried = random.random() < 0.5
 
     def run(self, guests: bool) -> None:
+        self._packings.touch()
         self._ledger.touch()
         os.truncate(self._ledger, _LEDGER_BYTES)
         try:
@@ -87,7 +97,8 @@ class _Round:
         self._reconcile()
 
     def _start(self, *words: str | Path) -> BaseProcess:
-        arguments = list(map(str, words)), self._directory / "log", self._hurried
+        packings = self._packings if self._hurried else None
+        arguments = list(map(str, words)), self._directory / "log", packings
         self._verbs.append(verb := _FORKS.Process(target=_run_verb, args=arguments))
         verb.start()
         return verb
@@ -157,6 +168,7 @@ class _Round:
         collector.join(random.random() / 6)
         self._kill(collector, "collector kills")
         self._totals["sync logs left"] += any(self._output.glob("*/sync-*.log"))
+        self._totals["half-made files left"] += any(self._output.glob("*/pid-*/.tmp-*"))
         if self._jobs:
             time.sleep(random.random() / 10)
             self._kill_job()
@@ -196,12 +208,7 @@ class _Round:
         in_flight = sum(begun) - sum(returned)
         self._totals.update(counts, captures=1, threads=ledger[0])
         self._totals["calls in flight"] += in_flight
-        self._totals["packed recordings"] += sum(map(_is_packed, capture._inventory.recordings))
-
-
-def _is_packed(recording: Recording) -> bool:
-    numbers = [batch.sequence for batch in recording.batches()]
-    return bool(numbers) and len(numbers) <= numbers[-1] - numbers[0]
+        self._totals["packings"] += self._packings.stat().st_size
 
 
 @contextlib.contextmanager
