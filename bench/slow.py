@@ -2,8 +2,11 @@
 
 The minute is real. Hours and weeks are simulated: the real sinks and packer get batches whose times
 are a second apart, and the packer gets its turns by that clock. To save time, a week's readings
-before its last hour come 100 to a batch. Packed, those give the same frames; an Arrow file has that
+before its last hour come 120 to a batch. Packed, those give the same frames; an Arrow file has that
 many fewer batches. Each reading is a random double, which takes about 7 bytes by itself.
+
+The minute's syncs are fewer than a long run's. From its 30th second on, each round also syncs one
+events file, and after four minutes packing adds up to one sync a second.
 """
 
 import functools
@@ -89,7 +92,7 @@ def _simulate(output: Path, sink: str, ranks: int, seconds: int, singly: int) ->
     """The last `singly` readings of each rank are a batch each."""
     made, builder = make_sink(sink), BatchBuilder()
     early = max(seconds - singly, 0)
-    edges = [*range(0, early, 100), *range(early, seconds + 1)]
+    edges = [*range(0, early, 120), *range(early, seconds + 1)]
     with CaptureWriter(output, [made]) as writer:
         packer = made._packer
         for sequence, (start, stop) in enumerate(itertools.pairwise(edges)):
