@@ -45,7 +45,7 @@ class Capture(SqlCapture):
         return status_table(states, failures_now(states, None if others else str(first)))
 
     def _up_to_date(self) -> Self:
-        """Judged by the files as they were when opened, a running job would seem to hang."""
+        """Opens a running capture again, since by its older files the job would seem to hang."""
         if not self._inventory.running:
             return self
         return type(self)(*self._inventory.absolute_paths, raw_times=not self._inventory.aligned)

@@ -21,10 +21,10 @@ from hrrstream.model._errors import CaptureWarning, Error
 from hrrstream.model._filter import Filter
 from hrrstream.model._finding import Finding
 
-# `status` has to be quick. It reads the longest of these pasts that is not too many rows.
+# `status` has to be quick, so it reads the longest of these windows that has few enough rows.
 _RECENT_NS = (600 * 10**9, 60 * 10**9, 6 * 10**9)
 _MOST_ROWS_READ, _MOST_ROWS_FETCHED = 20_000_000, 5_000_000
-# Each of a large job's collectors would otherwise read the files of all the others.
+# Without this limit, each collector of a large job would read the files of all the others.
 _MOST_PROCESSES_AT_CLOSE = 1024
 
 
@@ -56,7 +56,7 @@ def diagnose_endpoint(endpoint: Endpoint, last_ns: int | None) -> list[Finding]:
 
 
 def _within(findings: list[Finding], window: Filter) -> list[Finding]:
-    """The states are those of the end, so a failure can lie past the window."""
+    """Drops the findings past the window, which arise since states are from the capture's end."""
     end = window.end_ts
     return [x for x in findings if end is None or x.ts is None or x.ts <= end]
 
@@ -83,14 +83,14 @@ def failures_now(
 
 
 def first_failure(directory: Path) -> Finding | None:
-    """For the end of a capture, so it gives up rather than fail or take long."""
+    """Finds the failure to print as a capture closes. It gives up rather than fail or be slow."""
     quiet = warnings.catch_warnings(action="ignore", category=CaptureWarning)
     with quiet, contextlib.suppress(Error, OSError):
         capture = SqlCapture(directory)
         if len(capture._inventory.recordings) <= _MOST_PROCESSES_AT_CLOSE:
             states = current_states(capture)
             findings = failures_now(states, str(directory))
-            # That a lone process exited or was killed, the closing lines say already.
+            # The closing lines already say that a lone process exited or was killed.
             several = len({state.process.rank for state in states} - {None}) > 1
             telling = (x for x in findings if several or x.kind != "crash" or len(x.evidence) > 1)
             return next((x for x in telling if x.severity == "error"), None)

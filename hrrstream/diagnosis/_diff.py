@@ -29,7 +29,7 @@ class Change(msgspec.Struct, kw_only=True):
     category: str
     name: str
     ranks: list[int] = []
-    """Those that changed; empty for all."""
+    """The ranks on which the time changed. It is empty if that is all of them."""
     before_ns: int
     after_ns: int
     change_ns: int
@@ -44,9 +44,9 @@ class Comparison(NamedTuple):
     whole: Change
     """A step's length, or without steps the time in all spans."""
     steps: tuple[int, int] | None
-    """How many were compared on each side."""
+    """How many steps were compared in each capture."""
     versions: list[tuple[str, str, str]]
-    """What differs, with both values."""
+    """Each version that differs: its name, its old value and its new value."""
     is_sampled: bool = False
     """Whether a side has GPU work only from bursts, so that none was compared."""
 
@@ -54,7 +54,7 @@ class Comparison(NamedTuple):
 class _Mean(NamedTuple):
     value: float = 0.0
     variance: float | None = 0.0
-    """That of the mean; None if there are too few samples to tell."""
+    """The variance of the mean, or None if there are too few samples to tell."""
 
     @classmethod
     def of(cls, total: float, squares: float, count: int) -> "_Mean":
@@ -78,7 +78,7 @@ class _Mean(NamedTuple):
 
 
 class _Run:
-    """One side. Each figure is by rank, where None stands for the processes that have none."""
+    """The times of one capture, by rank. The rank None stands for processes that have none."""
 
     def __init__(self, processes: list[Process], digests: list[Digest]) -> None:
         self.times: dict[_Key, dict[int | None, _Mean]] = defaultdict(dict)

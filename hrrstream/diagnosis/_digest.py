@@ -1,4 +1,4 @@
-"""The one pass: a bounded digest of each process's rows, which is all that detectors read.
+"""A digest is a bounded summary of one process's rows, and is all that detectors read of them.
 
 Digests are plain data and are made apart, so a job's state is merged by putting them in one list.
 """
@@ -20,11 +20,11 @@ from hrrstream.store.read._scan import Scan
 _EVIDENCE = categories.OBSERVED | {categories.CRASH, categories.STACK, categories.GPU_HEALTH}
 _MOST_KEPT = 4096
 SCAN = Scan(args_of=(tuple(_native.DIGEST_KEYS), tuple(_EVIDENCE)))
-"""All that a Digester needs, the rows that it keeps whole included."""
+"""The columns and fields that a Digester reads, including those of rows that it keeps whole."""
 
 
 class Role(enum.IntEnum):
-    """As in native_ring/analysis/digest/span.hpp."""
+    """What a span means to a digest. native_ring/analysis/digest/span.hpp has the same values."""
 
     WORK = 0
     NAMED_WAIT = 1
@@ -37,7 +37,7 @@ class Role(enum.IntEnum):
 
 
 class Cut(enum.IntEnum):
-    """What may cut a process's time into periods, as a precedence of digest/profile.cpp."""
+    """Which spans may divide a process's time into periods. The values are digest/profile.cpp's."""
 
     AT_STEPS_OR_ROUNDS = 1
     AT_STEPS = 3
@@ -80,7 +80,7 @@ class Period(NamedTuple):
     """One step, or in a long run several. It starts where the one before it ended."""
 
     key: int
-    """Rises from step to step. Shifted by the digest's `shift`, it tells periods apart."""
+    """A number that rises with each step. Shifted right by `Digest.shift`, it names the period."""
     step: int
     steps: int
     start: int
@@ -90,15 +90,18 @@ class Period(NamedTuple):
     waited: int
     """The time for which the process was held up in collectives and transfers."""
     unnamed: int
-    """The time that was neither that nor in a span."""
+    """The time that was neither spent waiting nor inside any span."""
     loaded: int
     """The time for which the stepping thread waited for input data."""
     loaded_between: int
-    """The part of that outside the steps' own spans."""
+    """The part of `loaded` that lies outside the steps' own spans."""
     packed_self_times: bytes
 
     def self_times(self) -> Iterator[tuple[int, int, int]]:
-        """The index in `Digest.names`, the calls, and the time. Waiting is the waits' alone."""
+        """Yields each name's index in `Digest.names`, its calls and its self time.
+
+        Time spent waiting for other ranks counts only under the names of the waits.
+        """
         words = memoryview(self.packed_self_times).cast("q")
         return zip(words[::3], words[1::3], words[2::3], strict=True)
 
@@ -122,7 +125,7 @@ class Channel(NamedTuple):
     last_issued: int
     last_completed: int
     last_queued: int
-    """Each is a number, or -1. Of a queued operation the real end is not known."""
+    """These three are operations' numbers, or -1. A queued operation's real end is not known."""
     first_number: int
     variants: list[tuple[str, int | None, str, str, bool]]
     packed_variants: bytes
@@ -131,7 +134,7 @@ class Channel(NamedTuple):
 
     @property
     def signatures(self) -> memoryview:
-        """From `first_number` on, a hash of what the members must agree on; 0 where unknown."""
+        """For each operation from `first_number`, a hash of what must agree, or 0 if unknown."""
         return memoryview(self.packed_signatures).cast("I")
 
     def variant(self, number: int) -> Variant | None:
@@ -167,7 +170,7 @@ class Gpu(NamedTuple):
     overlap: int
     pauses: int
     paused: int
-    """How often it had nothing to do for a second or more, and for how long in all."""
+    """How often the device was idle for a second or more, and for how long in all."""
     stream: str
     """The track that ran the most work."""
     short_gaps: list[int]
@@ -175,13 +178,13 @@ class Gpu(NamedTuple):
     """That stream's idle time in gaps under a second and in the others, each by the causes in
     native_ring/analysis/digest/streams.hpp."""
     bursts: int = 0
-    """In how many it did work, if it was sampled. The times above leave out what lies between."""
+    """The number of sampling bursts with work. The times above leave out the gaps between them."""
 
 
 class Digest(msgspec.Struct, kw_only=True):
     process: int
     names: list[Name] = []
-    """The first stands for the time that is in no span."""
+    """The totals of each name. The first entry stands for the time that is in no span."""
     cadence: int | None = None
     """The role of the spans that cut the time into periods: steps, or else one collective."""
     shift: int = 0
@@ -212,7 +215,7 @@ class Budget(NamedTuple):
     periods: int
     operations: int
     window: int
-    """Spans are put in order among this many."""
+    """How many spans are buffered to put them in time order."""
 
     @classmethod
     def shared_by(cls, processes: int, *, at_once: int = 1) -> "Budget":

@@ -13,7 +13,7 @@ from hrrstream.diagnosis._report import findings_and_steps
 from hrrstream.model._filter import Filter
 from hrrstream.model._text import counted, format_duration, printable
 
-# A name at the end of a cell must not hold the kernel up for minutes, nor swell the notebook.
+# Showing a capture must neither block the notebook's kernel for minutes nor swell its file.
 _MOST_EVENTS = 20_000_000
 _MOST_BYTES = 2 << 20
 _BLOCKS = 40_000
@@ -49,7 +49,7 @@ class Display:
         frame, left_out = self._frame()
         title, *lines = map(html.escape, self._lines(evidence=not frame) + left_out)
         body = "".join(f'<div style="white-space:pre-wrap">{line}</div>' for line in lines)
-        # Dollar signs in a span's name are no formula.
+        # These classes keep MathJax from reading dollar signs in a span's name as a formula.
         return f'<div class="tex2jax_ignore mathjax_ignore"><b>{title}</b>{body}{frame}</div>'
 
     def _lines(self, *, evidence: bool) -> list[str]:

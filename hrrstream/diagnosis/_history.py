@@ -1,4 +1,4 @@
-"""Feeds the one pass, from a capture's files or from an address."""
+"""Makes each process's digest, from a capture's files or from a live address."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -31,7 +31,7 @@ def _digests(budget: Budget, cut: Cut, selection: Selection) -> Iterator[Digest]
 def digest_stream(
     endpoint: Endpoint, states: Iterable[ProcessState], wanted: Filter
 ) -> tuple[list[Digest], list[str]]:
-    """Reads from the start to where `states` are. It also returns what limits the view."""
+    """Digests each stream as far as its state has got. Also returns notices of missing rows."""
     awaited = {x.process.process: x.process.events for x in states if x.process.events}
     budget = Budget.shared_by(len(awaited), at_once=len(awaited))
     digesters: dict[int, Digester] = {}

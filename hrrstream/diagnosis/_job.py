@@ -15,7 +15,7 @@ from hrrstream.model import _categories as categories
 from hrrstream.model._structs import Process, Record
 
 _T = TypeVar("_T")
-# An exception ends a step on its way out, and is recorded only once it has got there.
+# An exception ends the step's span as it unwinds, and is recorded only later, at the top level.
 _EXIT_NS = 10**9
 
 
@@ -46,7 +46,7 @@ class Subject:
 
     @property
     def was_stopped(self) -> bool:
-        """Whether a signal holds it, or did when it died."""
+        """Whether the process is stopped by a signal, or was so when it died."""
         readings = self.digest.curve(categories.PROCESS, "stopped")
         last_was = self.state.state == "dead" and bool(readings and readings[-1][1])
         return self.state.state == "stopped" or last_was
@@ -57,7 +57,7 @@ class Subject:
 
     @functools.cached_property
     def open(self) -> list[Record]:
-        """The spans that it is in, or was in when it died or an exception began. Oldest first."""
+        """Its open spans, oldest first. For a failed process, those open when it failed."""
         spans = [*self.state.open, *self.state.unwound]
         if self.state.state == "dead":  # Until then, a digest's open spans may have ended since.
             known = {span.id for span in spans}
@@ -79,21 +79,21 @@ class Subject:
         return self.state.as_of_ts - span.ts if span.dur is None else span.dur
 
     def marks(self, category: str) -> list[Record]:
-        """Oldest first. The state has those that are too new or too old for the digest."""
+        """Returns its marks, oldest first. The state adds those that the digest lacks."""
         rows = (*self.digest.marks, *self.state.stacks, *self.state.crashes)
         found = {(row.seq, row.tid): row for row in rows if row.category == category}
         return sorted(found.values(), key=lambda row: row.ts)
 
     @functools.cached_property
     def stacks(self) -> list[Record]:
-        """The main thread's since its last progress, oldest first."""
+        """The main thread's stacks since that thread last made progress, oldest first."""
         since = self.digest.last_progress_ts or 0
         rows = (x for x in self.marks(categories.STACK) if is_main(x))
         return [row for row in rows if row.ts >= since and frames(row)]
 
     @functools.cached_property
     def frames(self) -> list[Frame]:
-        """The newest of `stacks`, innermost first."""
+        """The frames of the newest of `stacks`, innermost first."""
         if not self.stacks:
             return []
         own = frames(self.stacks[-1])
@@ -107,7 +107,7 @@ class Subject:
         return next((x for x in others if "bootstrap" not in x[-1].function), []) + own
 
     def step_at(self, ts: int) -> int | None:
-        """The step that was under way then."""
+        """Returns the number of the step that was under way at `ts`."""
         cut_short = (x for x in self.digest.unfinished if x.dur and ts <= x.ts + x.dur + _EXIT_NS)
         for span in (*self.open, *sorted(cut_short, key=lambda span: -span.ts)):
             number = field(span, "step", int)
@@ -142,7 +142,7 @@ class Job:
 
     @functools.cached_property
     def launchers(self) -> set[Subject]:
-        """The processes above the ranks."""
+        """The ancestors of the ranks' processes, such as torchrun."""
         found: set[Subject] = set()
         for subject in self.ranks.values():
             while subject.parent and subject.parent not in found:

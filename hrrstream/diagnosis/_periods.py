@@ -9,8 +9,9 @@ from hrrstream.diagnosis._digest import WAITS, Name, Period, Role
 from hrrstream.diagnosis._job import Job, Subject
 
 FEWEST_STEPS = 5
-"""Fewer say too little to tell a habit from an accident."""
-# A job without steps has rounds, of which only several together are alike.
+"""With fewer steps than this, a lasting delay cannot be told from a chance one."""
+# A job without steps is divided into rounds, one for each collective. Single rounds differ too much
+# to compare, so they are joined into blocks.
 _MOST_BLOCKS_OF_ROUNDS, _FEWEST_ROUNDS_A_BLOCK = 32, 4
 
 
@@ -22,7 +23,7 @@ class Block(NamedTuple):
     length: float
     waited: float
     unnamed: float
-    """These three are the means over its steps."""
+    """`length`, `waited` and `unnamed` are means over the block's steps."""
 
     @classmethod
     def of(cls, periods: list[Period]) -> "Block":
@@ -54,7 +55,7 @@ def comparable_ranks(job: Job) -> list[Subject]:
 
 
 def side_by_side(subjects: Sequence[Subject]) -> list[list[Block]]:
-    """A row for each stretch of steps that all of them have, with a block for each of them."""
+    """Returns a row for each stretch of steps that all subjects have, with a block for each."""
     return _aligned([subject.digest.periods for subject in subjects], common_shift(subjects))
 
 
@@ -83,7 +84,7 @@ def _aligned(series: list[list[Period]], shift: int) -> list[list[Block]]:
 
 
 def warm(count: int) -> slice:
-    """The steps, of so many, that are past start-up and compilation: all but the first tenth."""
+    """Selects the steps past start-up and compilation, which are all but the first tenth."""
     return slice(max(1, count // 10), None)
 
 
@@ -109,7 +110,7 @@ def unevenness(extras: list[list[float]]) -> float:
 
 
 def self_times(subject: Subject, blocks: Iterable[Block]) -> dict[Name, float]:
-    """The mean self time a step of each name."""
+    """Returns each name's mean self time in one step."""
     totals: Counter[int] = Counter()
     steps = 0
     for block in blocks:

@@ -24,7 +24,7 @@ def diagnosed_report(selection: Selection, title: str) -> str:
 
 
 def findings_and_steps(selection: Selection) -> tuple[list[Finding], list[StepGrid]]:
-    """Both come from one pass over the rows."""
+    """Returns the findings and the grids of steps, which share one pass over the rows."""
     whole = selection.widened()
     states, digests = current_states(selection.capture), digest_selection(whole)
     findings = diagnose_selection(whole, [Snapshot(states)], digests)

@@ -24,9 +24,9 @@ from hrrstream.model._finding import Finding
 
 Detector = Callable[[Job], Iterable[Finding]]
 
-# Each of these sees less than the one before it, so only the first that finds something counts.
+# Each of these detectors has weaker evidence than the one before, so only the first finding counts.
 _HANGS: list[Detector] = [_hang.detect, _named_hang.detect, _standstill.detect]
-# These are given the stragglers, so as not to tell the same thing again.
+# These detectors are given the straggler findings, so that they do not report the same delay again.
 _BESIDE_STRAGGLERS = [_slowdown.detect, _input_bound.detect]
 _SLOWNESS: list[Detector] = [
     _imbalance.detect,
@@ -65,7 +65,7 @@ def _slowness(job: Job) -> list[Finding]:
 
 
 def _failures(job: Job) -> list[Finding]:
-    """One failure brings on others, which are told only as part of it."""
+    """Puts the first failure first. Failures that it caused become a part of its evidence."""
     mismatch = next(_mismatch.detect(job), None)
     hang = next((finding for detect in _HANGS for finding in detect(job)), None)
     crashes = list(_crash.detect(job))

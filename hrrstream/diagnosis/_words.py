@@ -58,7 +58,7 @@ def name_span(span: Record) -> str:
 
 
 def innermost_span(subject: Subject) -> Record | None:
-    """On the main thread if it has one open, and otherwise anywhere."""
+    """Returns the main thread's innermost open span, or else that of any thread."""
     on_main = [x for x in subject.open if x.tid == subject.process.pid and not x.track]
     return next(reversed(on_main or subject.open), None)
 

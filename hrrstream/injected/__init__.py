@@ -40,7 +40,7 @@ def start_requested() -> None:
 
 
 def start(sources: "Mapping[str, Mapping[str, object]]") -> None:
-    """Starts each source with its options, unless it is on. One that cannot leaves a notice."""
+    """Starts each source that is not on yet. A source that cannot start leaves a notice."""
     _producer._tell("python", sys.version.partition(" ")[0])
     after_import("torch", _tell_torch_versions)
     after_import("torch.distributed.distributed_c10d", _follow_rank)
@@ -107,7 +107,7 @@ def _stay_first(launcher: str) -> None:
 def _load_and_start(name: str) -> None:
     try:
         source = __import__(f"{__name__}._{name}", fromlist=["start"])
-        # A source that the program has started, or is half-way through importing, is the program's.
+        # A source that the program started itself, or is still importing, is left to the program.
         if hasattr(source, "stop") and not getattr(source, "recording", False):
             _stops_of_started[name] = source.stop
             source.start(**_options_of_requested[name])

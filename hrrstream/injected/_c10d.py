@@ -25,7 +25,7 @@ _worlds: Counter[str] = Counter()
 """How many worlds there have been, by the suffix that their groups get."""
 _this_thread = threading.local()
 _groups: dict[tuple[str, tuple[int, ...]], _c10d.Group] = {}
-"""A group that is destroyed and made again may get its old name, and then goes on counting."""
+"""The recorders by label and ranks. A group that is made again under its name counts on."""
 
 
 def start() -> None:
@@ -125,7 +125,7 @@ def _world_ranks(group: Any, backends: Iterable[Any]) -> list[int]:
 
 
 def _wrap_natively(recorder: _c10d.Group, backend: Any) -> str | None:
-    """Returns the name of what is not known, if that cannot be done."""
+    """Wraps a backend in native code. If it cannot, it returns the unknown version or class."""
     version = ".".join(torch.__version__.split(".")[:2])
     if version not in _KNOWN_VERSIONS:
         return f"PyTorch {version}"

@@ -51,7 +51,7 @@ def record(group: Any, device: str, recorder: _c10d.Group) -> None:
 
 @functools.cache
 def _register_kernels() -> torch.library.Library:
-    """The kernels last as long as the result, which the cache keeps."""
+    """Registers the kernels once. They live as long as the returned library, which is cached."""
     library = torch.library.Library("c10d", "IMPL")
     for operator in _OPERATORS:
         if hasattr(torch.ops.c10d, operator):
@@ -90,7 +90,7 @@ def _kernel(operator: str) -> Callable[..., Any]:
 
 
 def _begin(operator: str, args: tuple[Any, ...], group_at: int) -> tuple[_c10d.Row, bool] | None:
-    """The row, and whether the tensors are on the CPU."""
+    """Begins an operation's row. Returns it, and whether the tensors are on the CPU."""
     name, sized_at = _OPERATORS[operator]
     try:
         tensors = _tensors_in(args[sized_at])

@@ -110,7 +110,8 @@ def _record(error: BaseException | None, ends: str) -> None:
     if not _recording or error is None or isinstance(error, SystemExit):
         return
     fields: dict[str, Any] = {}
-    # What can be had is recorded, though memory or descriptors have run out or `__str__` raises.
+    # Each field is tried by itself, since memory or descriptors may have run out, or `__str__`
+    # raise.
     for key, describe in (("message", _message), ("site", _site), ("traceback", _traceback)):
         try:
             fields[key] = describe(error)
@@ -198,13 +199,13 @@ def _hides_library_module() -> bool:
 
 
 def _bare_traceback(error: BaseException) -> str:
-    """Without source lines or causes, for which files have to be opened."""
+    """Returns a traceback without source lines or causes, and so opens no file."""
     lines = [f'  File "{file}", line {line}' for file, line in _places(error)[-_INNER_FRAMES:]]
     return "\n".join([_QUOTED_TRACEBACK, *lines, type(error).__name__, ""])
 
 
 def _cut(text: str, most: int) -> str:
-    """Most of the room goes to the end, where the innermost frames are."""
+    """Cuts out the middle of a long text. The end, with the innermost frames, keeps the most."""
     if len(text) <= most:
         return text
     head = most // 4

@@ -78,7 +78,7 @@ def register(dynamo: Any) -> None:
     }
     for function, stand_in in stand_ins.items():
         dynamo.substitute_in_graph(function, skip_signature_check=True)(stand_in)
-    # Once is enough for these, so they really run while the code is compiled.
+    # These functions need to run only once, so Dynamo really calls them while it compiles.
     for function, stand_in in {_producer.blob: _no_digest, _producer.name_thread: _nothing}.items():
         dynamo.substitute_in_graph(
             function, skip_signature_check=True, can_constant_fold_through=True

@@ -2,7 +2,7 @@
 
 import re
 
-# Each distribution, with its name in prose and its floor.
+# Each distribution has its name in prose and the oldest version that we support.
 _FLOORS = {"torch": ("PyTorch", "2.3"), "distributed": ("Dask", "2024.11")}
 
 

@@ -98,7 +98,7 @@ class TraceProcessor(SpanProcessor):
         return found[0] if found else self._ended.get(_key(context))
 
     def _remember(self, key: _Key, operation: hs.Operation) -> None:
-        """Background work and batches name spans that have ended."""
+        """Keeps a span that has ended, since background work and batches may still refer to it."""
         self._ended[key] = operation
         self._ended_order.append(key)
         if len(self._ended_order) > _ENDED_SPANS_KEPT:

@@ -187,7 +187,7 @@ def _update(step: Callable[..., Any], optimizer: object, /, *args: Any, **kwargs
         result = step(optimizer, *args, **kwargs)
     finally:
         _thread.in_update = is_nested
-    # An update of fake tensors, for a compiler, is none.
+    # A compiler's update of fake tensors does not count.
     if recording and torch._guards.TracingContext.try_get() is None:
         with _steps.lock:
             _steps.updated(optimizer, is_nested=is_nested)
@@ -204,7 +204,7 @@ def _make_optimizer(init: Callable[..., None], optimizer: object, /, *args: Any,
 def _update_or_skip(
     step: Callable[..., Any], scaler: object, /, optimizer: object, *args: Any, **kwargs: Any
 ) -> Any:
-    """An update that GradScaler skips still counts: it took the time, and other ranks may not."""
+    """Counts an update that GradScaler skips too: it took time, and other ranks may make it."""
     updates = _steps.updates
     result = step(scaler, optimizer, *args, **kwargs)
     if recording and _steps.updates == updates:

@@ -91,7 +91,8 @@ def _wrap_ranges(record_function: Any) -> None:
     def enter(function: _Function, self: Any) -> Any:
         result = function(self)
         if _is_recorded():
-            # As a decorator, one range object serves every call and thread. So can one span.
+            # As a decorator, one range object serves every call and thread, and our span can do the
+            # same.
             key = id(self)
             fields = {} if self.args is None else {"args": self.args}
             span = hs.span(self.name, category="torch", **fields)
@@ -164,7 +165,7 @@ def _collective(name: str, original: _Function) -> _Function:
 
 
 def _collective_fields(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Only what is known on the host: reading a tensor's values would wait for the device."""
+    """Returns only what the host knows, since reading a tensor's values would wait for the GPU."""
     fields: dict[str, Any] = {key: arguments[key] for key in _SHOWN_ARGUMENTS if key in arguments}
     try:
         with torch._C.DisableTorchFunction():  # The program's modes and subclasses see no call.

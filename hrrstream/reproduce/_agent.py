@@ -36,7 +36,7 @@ class Message(NamedTuple):
         return self.payload.decode(errors="replace")
 
     def error(self) -> DriverError:
-        """What a `failed` message says."""
+        """Returns the error that a `failed` message reports."""
         status, is_fault = self.numbers
         return (FaultError if is_fault else DriverError)(self.text, status)
 
@@ -53,7 +53,7 @@ class Agent:
         self._connection.close()
 
     def set_timeout(self, seconds: float | None) -> None:
-        """After that long without a word from the agent, a call raises TimeoutError."""
+        """Makes later calls raise TimeoutError if the agent stays silent for that long."""
         self._connection.settimeout(seconds)
 
     def receive(self) -> Message:
@@ -83,7 +83,7 @@ class Agent:
         return Gpu(name, payload[:16].hex(), f"sm_{major}{minor}", processors, "%d.%d" % version)  # noqa: UP031
 
     def find_global(self, module: int, variable: Global) -> int:
-        """Returns its address in the agent's process, which `locate` gives from now on."""
+        """Returns the global's address in the agent's process, and remembers it for `locate`."""
         address = self.ask("global", module, payload=variable.symbol.encode()).numbers[0]
         for start, _ in split(variable.address, variable.size):
             self._moved[start // GRANULE] = address - variable.address

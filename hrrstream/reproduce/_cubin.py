@@ -60,7 +60,7 @@ class Cubin:
         return self._bytes(section)[symbol.value - section.address :][: symbol.size]
 
     def variables(self) -> list[tuple[str, int]]:
-        """The name and size of each global, but for those that hold addresses from the loader."""
+        """Returns each global's name and size, except those that the loader puts addresses in."""
         homes = {self._named.get(name) for name in _VARIABLE_SECTIONS}
         filled = [
             (table.info, offset)

@@ -41,11 +41,11 @@ def find_divergence(player: Player) -> Divergence:
         player.perform(step)
         before, now = now, measure()
         expected |= step.changes
-        # The copies of one batch have their changes together, in the last of them.
+        # The changes of a batch of copies are all recorded with its last copy.
         is_measured = step.changes or isinstance(step, Launch)
         if first is None and is_measured and not now.items() <= expected.items():
             first = index
-        # It can be run again only if all that it changed was kept.
+        # The launch can be repeated only if all the memory that it changed was copied aside.
         if restore and all(x in step.changes or before[x] == digest for x, digest in now.items()):
             for _ in range((_TRIES_FOR_FIRST if first == index else _TRIES) - 1):
                 for copy in restore:

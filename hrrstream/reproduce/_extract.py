@@ -81,7 +81,7 @@ class Extraction(msgspec.Struct, kw_only=True):
         return search.window
 
     def _take_fault(self, chunks: Chunks) -> Window:
-        """What was in memory before a launch cannot be had after it, so this takes two runs."""
+        """Runs the job twice: to find the faulting launch, and then to save memory before it."""
         first = self._search(self.target, chunks, is_last=False)
         if not (fault := first.fault):
             raise Error(first.why_nothing())
@@ -149,7 +149,10 @@ def _contents(reproducer: Reproducer) -> str:
 
 @contextlib.contextmanager
 def _private_directory(path: Path) -> Iterator[Callable[[], None]]:
-    """Whatever has no manifest at the end is removed. The function that it gives removes that."""
+    """Makes the output directory, and clears it at the end unless it then has a manifest.
+
+    The function that it yields removes the manifest, and so discards the reproducer.
+    """
     existed = path.exists()
     if existed and (not path.is_dir() or any(path.iterdir())):
         raise Error(f"{path} exists, and is not an empty directory; choose another with -o")

@@ -17,7 +17,7 @@ _FORMAT, _VERSION = "hrrstream-reproducer", 1
 GRANULE = 2 << 20
 """The unit in which a GPU maps memory. No piece crosses from one to the next."""
 GLOBALS = 1 << 62
-"""Globals lie elsewhere in each process, so they are given addresses of their own from here on."""
+"""Globals have other addresses in each process, so a reproducer gives them its own from here on."""
 
 _Number = Annotated[int, msgspec.Meta(ge=0)]
 _Chunk = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
@@ -33,7 +33,7 @@ class Piece(msgspec.Struct, array_like=True, frozen=True, gc=False):
     address: _Number
     size: Annotated[int, msgspec.Meta(gt=0, le=GRANULE)]
     chunk: _Chunk | None
-    """None if all its bytes are zero."""
+    """The chunk that holds the piece's bytes, or None if they are all zero."""
     digest: _Number
 
 

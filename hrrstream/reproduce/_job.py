@@ -39,7 +39,10 @@ class _Discard:
 
 
 class _SpanCollector(CollectorBase):
-    """Sources make spans only for a collector. The recorder sees them in the job, as they begin."""
+    """Discards all rows. It exists because sources make spans only while a collector listens.
+
+    The recorder needs those spans, and sees them inside the job as they begin.
+    """
 
     def __init__(self, output: Path) -> None:
         # A source that is asked for by name would warn if the job did not use it.
@@ -58,7 +61,7 @@ class Job:
             raise CannotRun(command[0], error.errno or errno.EACCES) from None
 
     def status(self) -> int | None:
-        """As a shell gives it; None while the command runs."""
+        """Returns the exit status as a shell gives it, or None while the command runs."""
         code = self._process.poll()
         return 128 - code if code and code < 0 else code
 

@@ -29,7 +29,7 @@ from hrrstream.reproduce._format import (
 from hrrstream.sources._routes import library
 
 TYPES = ("bytes", "f16", "bf16", "f32", "f64")
-"""In the order of native_ring/reproduce/replayer/compare.hpp."""
+"""The types that memory can be compared as, in the order of replayer/compare.hpp."""
 
 _NO_MEMORY, _NOT_FOUND = 2, 500
 _RESERVED_TOGETHER = 16  # granules, which is how the driver deals out addresses
@@ -46,7 +46,7 @@ class Tolerance(NamedTuple):
 
 class Difference(NamedTuple):
     address: int
-    """Of the first byte that differs."""
+    """The address of the first byte that differs."""
     bytes: int
     too_far: int
     largest: float
@@ -98,7 +98,7 @@ class Player:
             return list(self._agent.digests((piece.address, piece.size) for piece in pieces))
 
     def changed(self, pieces: list[Piece]) -> list[Piece]:
-        """Those whose memory now has another digest."""
+        """Returns the pieces whose memory now has another digest."""
         return [x for x, now in zip(pieces, self.digests(pieces), strict=True) if x.digest != now]
 
     def compare(self, pieces: list[Piece], tolerance: Tolerance) -> dict[Piece, Difference]:
@@ -190,7 +190,7 @@ class Player:
         return gpus.index(chosen)
 
     def _reserve(self, granules: set[int]) -> int | None:
-        """Returns an address that could not be had, if there is one."""
+        """Reserves the granules' addresses. Returns the first that is taken, if there is one."""
         size = _RESERVED_TOGETHER * GRANULE
         for run in runs({granule // _RESERVED_TOGETHER for granule in granules}):
             if not self._agent.ask("reserve", run.start * size, len(run) * size).numbers[0]:

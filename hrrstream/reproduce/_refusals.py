@@ -1,4 +1,4 @@
-"""What a reproducer cannot hold, each by its name."""
+"""The errors for work that a reproducer cannot hold, each of which names the cause."""
 
 import re
 

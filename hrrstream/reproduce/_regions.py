@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Memory(enum.Enum):
-    """In the order of native_ring/reproduce/recorder/ledger.hpp."""
+    """The kinds of memory, in the order of native_ring/reproduce/recorder/ledger.hpp."""
 
     DEVICE = "device memory"
     MAPPED = "mapped device memory"
@@ -70,7 +70,7 @@ class Regions:
 
 
 def as_allocations(regions: Iterable[Region]) -> Regions:
-    """Joins regions that had an address in turn, and mappings that make up one stretch."""
+    """Merges regions that overlap, having reused an address, and mappings that are adjacent."""
     joined: list[Region] = []
     for region in sorted(regions, key=_address):
         last = joined[-1] if joined else None

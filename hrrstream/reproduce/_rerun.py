@@ -20,7 +20,7 @@ Verdict = Literal["same", "within-tolerance", "differs-from-recording", "differs
 class KernelTime(msgspec.Struct):
     name: str
     launches: int
-    """In one run."""
+    """How often the kernel is launched in one run."""
     median_ns: int
     min_ns: int
     max_ns: int
@@ -39,7 +39,7 @@ class Report(msgspec.Struct, kw_only=True):
     """The first launch that diverges, or the one that faults or hangs, counted from 1."""
     kernel: str | None = None
     unsteady: list[str] = []
-    """The kernels that differ from themselves."""
+    """The kernels that give different bytes from the same state."""
     kernels: list[KernelTime] = []
     warnings: list[str] = []
 
@@ -82,7 +82,10 @@ class _Runs:
         self._step: int | None = None
 
     def run(self) -> None:
-        """The first run launches nothing of ours and compares bytes. Later ones use digests."""
+        """Runs the steps once. The first run compares bytes, and so launches no kernel of ours.
+
+        Later runs compare digests first.
+        """
         player, is_repeat = self._player, self._count > 0
         self._count += 1
         outcome: list[object] = []
@@ -179,7 +182,7 @@ class _Runs:
         return f"{text}; as {kind}, {beyond}the largest error is {largest:.3g}"
 
     def _name_step(self, report: Report, index: int) -> str:
-        """Also puts a launch into the report."""
+        """Returns words for a step. If the step is a launch, this also notes it in the report."""
         steps = self._reproducer.steps
         number = sum(isinstance(step, Launch) for step in steps[: index + 1])
         if not isinstance(step := steps[index], Launch):

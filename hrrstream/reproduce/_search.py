@@ -21,7 +21,7 @@ from hrrstream.reproduce._job import Mode, recorded_job
 from hrrstream.reproduce._refusals import GRAPH_ADVICE, short
 from hrrstream.reproduce._window import Window
 
-# What `resume` tells the recorder. After the last, it leaves its process alone.
+# These are the answers that `resume` gives the recorder. After _FINISHED it ignores its process.
 _NO, _YES, _FINISHED = range(3)
 _MOST_NAMES = 10_000
 _LAST_WRITE_SECONDS = 10
@@ -43,7 +43,7 @@ class Target(msgspec.Struct, frozen=True):
 class Fault(msgspec.Struct, frozen=True):
     error: str
     symbol: str
-    """Empty for a graph."""
+    """The kernel's symbol, which is empty if the fault was in a CUDA graph."""
     kernel: str
     launch: int
     rank: int | None
@@ -61,7 +61,7 @@ class Search:
         self.window: Window | None = None
         self.fault: Fault | None = None
         self.launch = 0
-        """Which of the process's matches the window is."""
+        """The number of the matching launch or span that the window holds."""
         self.status: int | None = None
         """The job's exit status, if it ended by itself."""
         self._target, self._chunks, self._images, self._timeout = target, chunks, images, timeout
@@ -75,7 +75,8 @@ class Search:
     def run(self, command: list[str], on_saved: Callable[[], None] | None = None) -> None:
         """With `on_saved`, the job runs on to its end. Otherwise it is stopped."""
         with contextlib.ExitStack() as stack:
-            # What the sources of spans could not reach matters only if the span is not found.
+            # Warnings of the span sources are held back, since they matter only if the span is not
+            # found.
             held = stack.enter_context(warnings.catch_warnings(record=True))
             stack.callback(self._end)
             job = stack.enter_context(
@@ -239,7 +240,7 @@ class Search:
         try:
             while True:
                 agent.send("resume", _NO)
-                # Between launches, the time is the job's own.
+                # Only a launch can time out. Between launches the job may take as long as it likes.
                 agent.set_timeout(self._timeout if is_running else None)
                 event = agent.receive()
                 agent.set_timeout(self._timeout)

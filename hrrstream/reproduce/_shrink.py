@@ -35,7 +35,7 @@ _ZERO_MARGIN = 32  # granules
 def shrink(
     whole: Reproducer, allocations: Regions, chunks: Chunks, timeout: float
 ) -> tuple[Reproducer, Report]:
-    """Returns the smallest reproducer that was found to do, with the report of its run."""
+    """Returns the smallest reproducer that was found to work, with the report of its run."""
 
     def attempt(granules: set[int]) -> tuple[Reproducer, Report]:
         smaller = _edited(whole, lambda x: x if _is_in(x, granules) else None)
@@ -101,7 +101,7 @@ class _Reach:
         self.required = {address // GRANULE for address in pointers | touched}
         self._add_allocations(touched)
         # Missing memory would itself cause a fault, so a run proves little about work that faults.
-        # For that, all that is kept is searched for pointers, and otherwise only where they point.
+        # For such work, all kept memory is searched for pointers. Otherwise only their targets are.
         is_thorough = reproducer.ending != "finished"
         unread = {x.chunk: x for x in reproducer.pieces() if x.chunk}
         homes = [(x, x.chunk) for x in reproducer.pieces() if x.chunk]
@@ -158,7 +158,7 @@ def _trimmed(whole: Reproducer, reach: _Reach, chunks: Chunks, timeout: float) -
                 else:
                     low = middle + 1
             kept.difference_update(stretch[enough:])
-    # What was zero already may be needed all the same, and takes no room on disk.
+    # Memory that was zero already may be needed all the same, and takes no room on disk.
     zeros = reach.granules - {x.address // GRANULE for x in reached.pieces() if x.chunk}
     near = {x for x in zeros if not kept.isdisjoint(range(x - _ZERO_MARGIN, x))}
     guesses = [kept | near] + [kept | zeros] * (kept | zeros != kept | near)

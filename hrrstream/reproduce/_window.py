@@ -40,7 +40,7 @@ _LOWEST_POINTER = 1 << 32
 
 
 def _read_launch(event: Message) -> tuple[JobKernel, Launch, Sequence[int]]:
-    """Also returns the offsets of the parameters that have a pointer's size."""
+    """Returns the kernel, the launch, and the offsets of parameters that have a pointer's size."""
     module, image, gx, gy, gz, bx, by, bz, shared, attribute_count, size, count = event.numbers[:12]
     pairs = list(zip(event.numbers[12::2], event.numbers[13::2], strict=True))
     start = attribute_count * _ATTRIBUTE.size
@@ -59,8 +59,8 @@ def _read_launch(event: Message) -> tuple[JobKernel, Launch, Sequence[int]]:
 class Window:
     """Resident memory is loaded whole and hashed after each step.
 
-    Globals and pinned memory are visitors. The host can change them at any time, so they are saved
-    before and after each launch that can reach them.
+    Globals and pinned memory are host-writable: the host can change them at any time. So they are
+    saved before and after each launch that can reach them.
     """
 
     def __init__(self, agent: Agent, opening: Message, chunks: Chunks, images: Path) -> None:
@@ -70,7 +70,7 @@ class Window:
         self.reproducer = Reproducer(gpu=agent.gpu(device), stack_size=stack_size)
         self.regions_seen: list[Region] = []
         self.doubts: list[str] = []
-        """What may explain a rerun that goes wrong. Any of it may also be chance."""
+        """Observations that may explain a rerun that goes wrong. Each may also be a coincidence."""
         self.warnings: list[str] = []
         self._agent, self._chunks = agent, chunks
         self._code = Code(self.reproducer, agent, chunks, images, pid)
@@ -206,7 +206,7 @@ class Window:
         launch.changes |= {piece.address: piece.digest for piece in self._update_visitors()}
 
     def _update_visitors(self) -> list[Piece]:
-        """Returns those that are new or have changed."""
+        """Saves the launch's host-writable memory, and returns the new or changed pieces."""
         fresh = [x for x in self._save(self._visiting) if self._visitors.get(x.address) != x]
         self._visitors |= {piece.address: piece for piece in fresh}
         return fresh

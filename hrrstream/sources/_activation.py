@@ -64,7 +64,7 @@ def start_here(
 
 
 def wake_here(sources: Iterable[Source]) -> None:
-    """Has the native sources in this process look at once at what their collectors ask for."""
+    """Makes the native sources in this process check now what their collectors ask for."""
     for route in _routes(sources):
         if isinstance(route, ExclusiveVariable) and route.is_in(os.environ.get(route.variable, "")):
             _start_late(route)

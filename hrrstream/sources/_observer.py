@@ -10,7 +10,7 @@ from hrrstream.model._structs import Process
 
 
 class Observation(msgspec.Struct, frozen=True):
-    """A row about a process. `begin` and `end` are those of the one span that is its life.
+    """A row about a process. The kinds `begin` and `end` open and close the span of its life.
 
     Texts are cut at 255 bytes. There may be 8 fields, and those past 60 KiB in all are cut.
     """
@@ -45,14 +45,14 @@ class Observer:
         """Comes every second or two while the process is seen, with the usage that changed."""
 
     def versions(self, process: Process) -> Mapping[str, str]:
-        """What it has found out for `Process.versions`."""
+        """Returns what the observer has found out for `Process.versions`."""
         return {}
 
     def recorded(self, batch: Batch) -> None:
         """Comes for each batch on its way to the sinks, also after `ended`."""
 
     def ended(self, process: Process, how: Mapping[str, object]) -> None:
-        """The last chance to add rows. A process that outlives the capture has no `end_ts`."""
+        """Comes last for a process, and may still add rows. One that lives on has no `end_ts`."""
 
     def ticked(self) -> None:
         """Comes five times a second."""

@@ -60,10 +60,10 @@ class ListVariable(msgspec.Struct, frozen=True):
     """Parts of the paths of the libraries that show that a process has use for this route."""
     ends_with_colon: bool = False
     why_unsafe: Callable[[], str | None] | None = None
-    """Gives a reason where our path must be left out."""
+    """Returns a reason if adding our path would harm the job on this machine."""
 
     def is_in(self, value: str) -> bool:
-        """The name is enough, since the directory may have an alias."""
+        """Compares file names only, since our directory may be listed under an alias."""
         entries = (value.replace(" ", ":") if self.read_by_loader else value).split(":")
         return self.path.name in map(os.path.basename, entries)
 
@@ -93,7 +93,7 @@ PYTHON_NOT_REACHED = "Python ran with -I, -E or -S, or without the PYTHONPATH it
 
 
 def preloaded(path: Path, used_by: tuple[str, ...] = ()) -> ListVariable:
-    # Ours go last: a sanitizer or an allocator that is there already has to stay first.
+    # Our libraries go last, since a sanitizer or an allocator that is listed has to stay first.
     return ListVariable("LD_PRELOAD", path, read_by_loader=True, used_by=used_by)
 
 

@@ -23,9 +23,9 @@ class Option(msgspec.Struct, frozen=True, kw_only=True):
     variable: str | None = None
     """The environment variable that carries the value to the job, if one does."""
     implies_source: bool = False
-    """Whether giving it is as good as naming its source in `--trace`."""
+    """Whether giving the option switches its source on, as `--trace` would."""
     choices: tuple[str, ...] = ()
-    """If there are any, the value is one of them."""
+    """If this is not empty, the option takes exactly one of these values."""
 
     def checked(self, values: list[str]) -> list[str]:
         if self.choices and values and (len(values) > 1 or values[0] not in self.choices):

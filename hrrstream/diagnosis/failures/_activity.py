@@ -37,19 +37,19 @@ def is_computing(subject: Subject) -> bool:
 
 
 def idle_since(subject: Subject) -> int | None:
-    """From when on it has used next to no CPU."""
+    """Returns the time since which the process has used next to no CPU."""
     readings = reversed(subject.digest.curve(PROCESS, "cpu_percent"))
     idle = itertools.takewhile(lambda reading: reading[1] < _IDLE_PERCENT, readings)
     return min((ts for ts, _ in idle), default=None)
 
 
 def is_meeting(subject: Subject, span: Record) -> bool:
-    """Whether it waits there for its peers to start, and has not done so for too long."""
+    """Whether the span is a wait for the other ranks to start that has not yet lasted too long."""
     return span.name in _FIRST_CALLS and subject.is_running and subject.age(span) < GRACE_NS
 
 
 def has_left(subject: Subject) -> bool:
-    """Whether it has got to its end. A launcher may yet kill it while it shuts down."""
+    """Whether the rank has exited or begun to shut down. A launcher may still kill it."""
     names = {x.name for x in subject.digest.names}.union(x.name for x in subject.open)
     has_one_world = not any("#" in channel.group for channel in subject.digest.channels)
     return subject.process.exit_code == 0 or (has_one_world and bool(LAST_CALLS & names))
@@ -88,7 +88,7 @@ def is_idle(subject: Subject) -> bool:
 
 
 def waiting_for_worker(subject: Subject) -> str:
-    """A clause that follows where a process is."""
+    """Returns a clause about the worker that the process waits for, to follow its position."""
     worker = _busy_worker(subject)
     return f", waiting for its worker in {position(worker)}," if worker else ""
 
@@ -99,7 +99,7 @@ def worker_evidence(subject: Subject) -> list[str]:
 
 
 def _busy_worker(subject: Subject) -> Subject | None:
-    """The child that does not get to its next request, while this process waits for an answer."""
+    """Returns a child that is still busy with a request whose answer this process waits for."""
     calls = _calls(subject)
     waits = any(name in _CONSUMERS.get(file, ()) for file, name in calls[:6])
     workers = (x for x in subject.children if ("process.py", "_bootstrap") in _calls(x))

@@ -56,7 +56,7 @@ def _kind(job: Job, death: Death) -> str:
 
 
 def _how(deaths: list[Death]) -> str:
-    """How the first ended, and where if all were there."""
+    """Says how the first process ended, and where, if all of them ended in the same place."""
     death, subject = deaths[0], deaths[0].subject
     if death.crash:
         site = field(death.crash, "site", str)
@@ -77,7 +77,7 @@ def _describe(job: Job, first: list[Death], deaths: list[Death]) -> Finding:
     death, subjects = first[0], [x.subject for x in first]
     ranks = {x.rank for x in subjects}
     others = [x for rank, x in job.ranks.items() if rank not in ranks]
-    # Ranks that end alike at one moment, with no word of why, cannot be told apart.
+    # If ranks end alike at one moment and record no reason, nothing shows which of them was first.
     silent = not death.crash and not death.subject.process.oom_killed
     undecided = silent and len(ranks) > 1 and (not others or not death.subject.process.signal)
     step = job.ranks.get(death.subject.rank or 0, death.subject).step_at(death.ts)
@@ -165,7 +165,7 @@ def _ended_from_outside(job: Job, deaths: list[Death]) -> Finding:
     subjects = [x.subject for x in shown]
     return Finding(
         kind="crash",
-        # Being told to end is how a server ends every day.
+        # A signal from outside is only a note, since that is how a server normally ends.
         severity="note" if not lost else "error",
         **culprits(subjects if alone else []),
         step=step,

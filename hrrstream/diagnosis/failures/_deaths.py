@@ -72,7 +72,10 @@ def deaths_of(job: Job) -> list[Death]:
 
 
 def was_told_to_end(job: Job, ts: int) -> bool:
-    """Whether its launcher had been, by then. Its ranks may catch the signal, and show none."""
+    """Whether a launcher had been told to end by `ts`.
+
+    Its ranks may catch the signal that it passes on, and then show no sign of it.
+    """
     deaths = filter(None, map(_death_of, job.launchers))
     return any(death.was_asked_for and death.ts <= ts + _TOGETHER_NS for death in deaths)
 
@@ -99,7 +102,7 @@ def _matters(job: Job, subject: Subject) -> bool:
 
 
 def first_failures(deaths: list[Death]) -> list[Death]:
-    """Those that no other explains. They all have one cause, and there may be none."""
+    """Returns the deaths that no other explains. They all have one cause, and there may be none."""
     own = [x for x in deaths if not (x.lost_a_peer or x.was_asked_for)]
     earlier = [x for x in deaths if x.was_asked_for]
     if earlier:  # A launcher's SIGKILL for those who ignored its SIGTERM is no news.

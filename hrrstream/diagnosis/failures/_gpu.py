@@ -16,19 +16,22 @@ _HARDWARE_XIDS = {48, 63, 64, 74, 79, 94, 95}
 
 
 def _suspects(subject: Subject) -> list[str] | None:
-    """None unless the `cuda` source saw the fault."""
+    """Returns the kernels that may have faulted, or None if the `cuda` source saw no fault."""
     lists = (field(mark, "suspects", list) for mark in subject.marks(CRASH))
     return next(([str(name) for name in x] for x in lists if x is not None), None)
 
 
 def _short(kernel: str) -> str:
-    """Without its parameters, which can run to thousands of characters."""
+    """Returns a kernel's name without its parameters, which can run to thousands of characters."""
     name = kernel.removeprefix("void ").replace("(anonymous namespace)::", "").partition("(")[0]
     return name if len(name) <= _MOST_NAME else f"{name[:_MOST_NAME]}…"
 
 
 def _sharers(job: Job, subject: Subject) -> Iterator[tuple[Subject, set[str]]]:
-    """One process has all the rows of a GPU that several use, so these may be another's."""
+    """Yields each process on the subject's host, with the tracks of the subject's GPUs.
+
+    The health rows of a shared GPU go to only one of its users, which may be another process.
+    """
     tracks = {x.track for x in subject.digest.curves if x.category == GPU_HEALTH}
     tracks |= {x.track for x in subject.marks(GPU_HEALTH) if x.track}
     return ((x, tracks) for x in job.subjects if x.process.host == subject.process.host)
@@ -83,7 +86,7 @@ def fault_advice(job: Job, subject: Subject, ts: int) -> str:
 
 
 def memory_curves(subject: Subject) -> list[Curve]:
-    """Its own memory on each GPU, or where that is not known, the whole GPU's."""
+    """Returns the process's own memory on each GPU or, where that is not known, the whole GPU's."""
     curves = [x for x in subject.digest.curves if x.category == GPU_HEALTH]
     own = [x for x in curves if x.name == "process_memory_bytes"]
     return own or [x for x in curves if x.name == "memory_used_bytes"]

@@ -37,7 +37,7 @@ def detect(job: Job) -> Iterator[Finding]:
 
 
 def _will_not_come(job: Job, rank: int, operation: Operation) -> bool:
-    """Whether that is clear, however short the wait has been."""
+    """Whether the rank clearly will not enter the operation, however short the wait has been."""
     if (root := job.ranks.get(rank)) is None:
         return False
     end = operation.start + operation.waited
@@ -125,7 +125,7 @@ def _deadlock(job: Job, graph: WaitGraph, cycle: list[int]) -> Finding:
 
 
 def _deadlocked(graph: WaitGraph, cycle: list[int]) -> list[int]:
-    """All ranks that the cycle waits for. With no root among them, none can go on either."""
+    """Returns all ranks that the cycle waits for. None is a root, so none of them can go on."""
     reached, unseen = set(cycle), list(cycle)
     while unseen:
         fresh = set(graph.waiting[unseen.pop()][1]).intersection(graph.waiting) - reached

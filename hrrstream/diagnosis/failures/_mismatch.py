@@ -23,7 +23,7 @@ class _Mismatch(NamedTuple):
     number: int
     members: _Members
     sides: list[_Side]
-    """The largest first."""
+    """Each variant of the operation with the ranks that issued it, the largest group first."""
 
 
 def detect(job: Job) -> Iterator[Finding]:
@@ -57,7 +57,7 @@ def _differences(ours: Channel, theirs: Channel) -> Iterator[int]:
 
 
 def _sides(members: _Members, number: int) -> list[_Side]:
-    """The members by what they issued. What is unknown or may differ on any of them is left out."""
+    """Groups the members by what they issued, ignoring sizes and types that need not agree."""
     variants = {rank: found for rank, x in members.items() if (found := x.variant(number))}
     sized = all(x.bytes is not None and not x.uneven for x in variants.values())
     typed = all(x.dtype for x in variants.values())
@@ -68,14 +68,14 @@ def _sides(members: _Members, number: int) -> list[_Side]:
 
 
 def _has_precedent(channel: Channel, number: int) -> bool:
-    """Whether this rank has issued this operation after the one before it at some earlier time."""
+    """Whether the rank has issued this operation and its predecessor in this order before."""
     at, signatures = number - channel.first_number, channel.signatures
     pair = signatures[max(at - 1, 0) : at + 1].tolist()
     return at > 0 and any(signatures[x : x + 2].tolist() == pair for x in range(at - 1))
 
 
 def _departing(mismatch: _Mismatch) -> list[int]:
-    """Those that depart from their peers, unless their own past says that the peers departed."""
+    """Returns the ranks to blame: the minority, unless history shows that the majority changed."""
     sides = [ranks for _, ranks in mismatch.sides]
     usual = [x for x in sides if _has_precedent(mismatch.members[x[0]], mismatch.number)]
     largest = [x for x in sides if len(x) == len(sides[0])]

@@ -40,7 +40,8 @@ def detect(job: Job) -> Iterator[Finding]:
             job, Wait(others, list(spans), failure, waiter, span.ts, waited, evidence, awaits)
         )
         return
-    # One slow kernel on a GPU holds up a backward pass too.
+    # A job of one process gets no finding, since a single slow kernel also holds up a backward
+    # pass.
     if len(spans) > 1 or (waiter.process.world_size or 1) > 1:
         step = waiter.step_at(span.ts)
         yield Finding(

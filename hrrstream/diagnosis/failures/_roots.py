@@ -1,4 +1,4 @@
-"""From the ranks at the root of a wait to a finding: what they are doing, and whether to blame."""
+"""Makes the finding for the ranks at the root of a wait: what they do, and who is to blame."""
 
 from typing import NamedTuple
 
@@ -25,14 +25,14 @@ _MOST_ROOTS_DESCRIBED = 4
 
 class Wait(NamedTuple):
     roots: list[int]
-    """They need not be in the capture."""
+    """The ranks that the others wait for. They need not be in the capture."""
     waiting: list[int]
     failure: str
     """What the roots failed to do, as in "never entered all_reduce #7 of ranks 0-3"."""
     waiter: Subject
     start: int
     waited: int
-    """With `start`, of the waiter's operation."""
+    """`start` and `waited` are those of the waiter's operation."""
     evidence: list[str]
     awaits_request: bool = False
     """Whether the operation is one by which a server's first rank hands out work."""
@@ -93,7 +93,7 @@ def _excuse(root: Subject, wait: Wait) -> str | None:
     if wait.awaits_request and root.step_at(root.state.as_of_ts) is None and is_idle(root):
         return "waiting for a request"
     if root.state.state == "dead":
-        # What it records on its way out is no sign of what it did while the others waited.
+        # What a rank records as it exits does not show what it did while the others waited.
         stood = any(row.ts > wait.start for row in root.marks(STACK))
         if wait.waited < STUCK_NS or (stood and not root.frames) or _left_early(root, wait):
             return None
@@ -101,7 +101,7 @@ def _excuse(root: Subject, wait: Wait) -> str | None:
 
 
 def _left_early(root: Subject, wait: Wait) -> bool:
-    """Whether it had got to its end, and was not still at something when the job was ended."""
+    """Whether the rank had finished its work, as opposed to being busy when the job was ended."""
     went_on_until = root.state.last_event_ts or 0
     return has_left(root) and not root.frames and went_on_until < wait.start + STUCK_NS
 

@@ -32,9 +32,9 @@ def detect(job: Job) -> Iterator[Finding]:
     if len(job.ranks) > 1 and any(map(is_collective, spans)):
         return
     still = {x: since for x in subjects if (since := _still_since(x)) is not None}
-    # While others get on, a process that waits by itself may well be meant to.
+    # While other processes make progress, one that waits by itself may well be meant to.
     others_work = any(x.is_running and occupation(x) for x in job.subjects)
-    # Ranks may get their numbers only once all have met.
+    # Processes may learn their ranks only after the rendezvous.
     is_starting = any(is_meeting(x, span) for x in subjects for span in x.open)
     judged = {x: "note" if is_starting else _severity(x) for x in still}
     for severity in _SEVERITIES[: 1 if others_work else None]:
@@ -44,7 +44,7 @@ def detect(job: Job) -> Iterator[Finding]:
 
 
 def _innermost(job: Job) -> list[Subject]:
-    """Without the launchers, which have no span open and only wait for a child that is not idle."""
+    """Leaves out the launchers, which have no span open and only wait for a busy child."""
     busy = (x for x in job.subjects if x.is_running and not is_idle(x))
     parents = {x.parent for x in busy}
     return [x for x in job.subjects if x.open or x not in parents]
@@ -64,8 +64,9 @@ def _still_since(subject: Subject) -> int | None:
         moves.append(subject.state.moved_ts or 0)
     same = next((list(x) for _, x in itertools.groupby(subject.stacks[::-1], frames)), [])
     if same and (len(same) < len(subject.stacks) or not any(moves)):
-        # It got there before that reading, and at the latest when it fell idle. But a process can
-        # also move on with next to no CPU.
+        # The process reached this stack before its first reading, and at the latest when it fell
+        # idle. That idle time counts only after the previous stack, as a process can move on with
+        # next to no CPU.
         earlier = max((row.ts for row in subject.stacks[: -len(same)]), default=0)
         fell_idle = idle_since(subject) or 0
         moves.append(min(same[-1].ts, fell_idle) if fell_idle > earlier else same[-1].ts)

@@ -17,7 +17,7 @@ class Holdup(NamedTuple):
     absent: list[int] = []
     """The ranks that have not entered it, or are stopped in it."""
     busy: list[int] = []
-    """Those that have issued it, behind an older operation that has not ended."""
+    """The ranks that have issued it behind an older operation which has not ended."""
     missing: list[int] = []
     """Its members that are not in the capture."""
     passed: list[int] = []

@@ -12,7 +12,7 @@ from hrrstream.model._structs import Record
 
 STUCK_NS = 5 * 10**9
 HALTED_NS = 10**9
-"""So short a wait is enough where it ended in a timeout, or is for a rank that is stopped."""
+"""A wait this short counts as a hang if it ended in a timeout, or is for a stopped rank."""
 # A rank's death shows as an error on its peers within this time, and then they die too.
 AFTERMATH_NS = 60 * 10**9
 _TIMEOUT = re.compile(r"time(d.?)?out", re.IGNORECASE)
@@ -34,7 +34,7 @@ class Operation(NamedTuple):
     waited: int
     overdue: bool
     error: str | None = None
-    """Why it ended, if it has."""
+    """The error with which the operation ended, if it has ended."""
 
     @property
     def timed_out(self) -> bool:
@@ -92,7 +92,7 @@ def _recorded(subject: Subject) -> Iterator[Operation]:
 
 
 def failed_collectives(subject: Subject) -> list[Record]:
-    """Those that a timeout or a peer's end has failed, and that the process never got over.
+    """Returns the collectives that failed, by a timeout or a peer's end, with no recovery since.
 
     It may take minutes to end after that, and then do so with whatever status.
     """
@@ -104,7 +104,7 @@ def failed_collectives(subject: Subject) -> list[Record]:
 
 
 def _last_went_on(subject: Subject) -> int:
-    """A program that has worked or communicated since an error has got over it."""
+    """Returns when the process last worked or communicated. It recovered from earlier errors."""
     channels = (x for x in subject.digest.channels if x.variant(x.last_completed))
     worked = (subject.digest.last_progress_ts or 0) - HALTED_NS
     return max([worked, *(x.start(x.last_completed) for x in channels)])

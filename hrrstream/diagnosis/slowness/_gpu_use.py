@@ -48,7 +48,7 @@ class GpuUse(NamedTuple):
 
 
 def gpu_uses(subjects: Iterable[Subject]) -> list[GpuUse]:
-    """A process that lost events is left out, since its GPU would seem idle."""
+    """Returns each GPU's use, except in processes that lost events, whose GPUs would seem idle."""
     return [
         GpuUse(subject, gpu, 0 if _pauses_in_steps(subject, gpu) else gpu.paused)
         for subject in subjects

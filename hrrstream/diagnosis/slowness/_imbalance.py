@@ -45,7 +45,7 @@ def detect(job: Job) -> Iterator[Finding]:
         rows = _longest_kind(ranks[0], rows)
     if len(rows := rows[warm(len(rows))]) < 2 * FEWEST_STEPS:
         return
-    # What a rank always has more of is its part in the job, or makes it a straggler.
+    # Work that a rank always has more of is left out: that is its role, or makes it a straggler.
     extras = extra_work(rows)
     loss, length = unevenness(extras), median(row[0].length for row in rows)
     if loss < max(1.5 * LEAST_SHARE * length, LEAST_DELAY_NS):

@@ -21,7 +21,7 @@ class _Loading(NamedTuple):
     subject: Subject
     first: Period
     units: int
-    """Of the steps, or where there are none, of the batches."""
+    """The number of steps or, in a job without steps, of batches."""
     waited: float
     share: float
 
@@ -76,7 +76,7 @@ def _main_span(subject: Subject) -> Name:
 
 
 def _loading_of(subject: Subject) -> _Loading | None:
-    """It takes means, since workers that load ahead make only every few steps wait."""
+    """Measures the wait for data by its mean, since with prefetching only some steps wait."""
     periods = subject.digest.periods
     if not any(period.loaded for period in periods):
         return None

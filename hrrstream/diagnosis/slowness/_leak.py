@@ -16,8 +16,8 @@ from hrrstream.model._text import format_duration, format_size, plural
 _SECOND, _HOUR = 10**9, 3600 * 10**9
 _LEAST_BYTES = 16 << 20
 _LEAST_SHARE = 0.1
-"""Of the memory in use: in an hour, or in all if the growth has lasted longer."""
-# The last parts of a run in which growth is looked for, each with the least time that it must last.
+"""The least growth, as a share of the memory in use: in an hour, or in all if it lasts longer."""
+# Growth is looked for in these final fractions of a run. Each comes with its least length.
 _STRETCHES = ((2 / 3, 6 * _SECOND), (1 / 2, 6 * _SECOND), (1 / 4, 30 * _SECOND))
 _FEWEST_RISES = 4
 _FEWEST_CALLS = 10
@@ -57,7 +57,7 @@ def detect(job: Job) -> Iterator[Finding]:
 
 
 def _lasting(job: Job) -> list[Subject]:
-    """A helper that came and went, as a compiler does, has given its memory back."""
+    """Leaves out helpers that have exited, such as compilers, since their memory is free again."""
     end = max((x.state.as_of_ts for x in job.subjects), default=0)
     return [
         x
@@ -99,7 +99,8 @@ def _leak_in(subject: Subject, curve: Curve) -> _Leak | None:
         marks = [bisect.bisect(times, start + (end - start) * x // 4) - 1 for x in range(5)]
         floors = [floor[mark] for mark in marks]
         rises = len(set(floor[marks[0] :])) - 1
-        # Memory that is only back at an earlier peak comes and goes, as with each epoch.
+        # Memory that only returns to an earlier peak is no leak: it comes and goes, as with each
+        # epoch.
         is_new = not number or floors[-1] >= max(values[: marks[0] + 1]) + _LEAST_BYTES
         lately = (
             floors[-1] - floor[bisect.bisect(times, end - max((end - start) // 8, _LATELY_NS)) - 1]
@@ -123,7 +124,7 @@ def _end_of_start_up(subject: Subject) -> int:
 
 
 def _is_steady(floors: list[float], length: int) -> bool:
-    """Jumps leave a quarter without growth, and warm-up slows down."""
+    """Whether memory grew in every quarter, unlike a jump, and kept its pace, unlike warm-up."""
     growth = floors[-1] - floors[0]
     return (
         growth >= max(_LEAST_BYTES, _LEAST_SHARE * floors[0] * min(length / _HOUR, 1))

@@ -24,7 +24,7 @@ class _Change(NamedTuple):
     later: list[Period]
     before: float
     after: float
-    """These two are the time of a typical step."""
+    """`before` and `after` are the times of a typical step."""
     own: float
     """The part of the growth that is not waiting for other ranks."""
 
@@ -61,7 +61,7 @@ def _change_in(subject: Subject) -> _Change | None:
     periods = subject.digest.periods[warm(len(subject.digest.periods))]
     if len(periods) < 2 * FEWEST_STEPS:
         return None
-    # Steps that get faster at first are still warming up, so the best start counts.
+    # The first steps may still be warming up, so the faster of the first two stretches is the base.
     some = max(FEWEST_STEPS, len(periods) // 10)
     first = min(median(map(_step_time, periods[at : at + some])) for at in (0, some))
     last = median(map(_step_time, periods[-some:]))

@@ -28,7 +28,7 @@ from hrrstream.model._finding import Finding
 from hrrstream.model._text import format_duration, plural
 
 LEAST_SHARE = 0.1
-"""Of a step. A smaller delay is not worth draining a node for."""
+"""The least delay, as a share of a step. A smaller one is not worth draining a node for."""
 LEAST_DELAY_NS = 3e6
 """An operating system's scheduler alone can set ranks this far apart."""
 _PERSISTENCE = 0.8
@@ -63,7 +63,7 @@ def _threshold(rows: list[list[Block]]) -> float:
 
 
 def _late_ranks(ranks: list[Subject], rows: list[list[Block]]) -> list[int]:
-    """Indexes into `ranks`."""
+    """Returns the indexes in `ranks` of those that the others keep waiting for."""
     waited = [median(row[index].waited for row in rows) for index in range(len(ranks))]
     order = sorted(range(len(ranks)), key=waited.__getitem__)
     threshold = _threshold(rows)
@@ -95,7 +95,7 @@ def _unevenness_among(ranks: list[Subject]) -> float:
 def _widened(
     rows: list[list[Block]], found: list[list[Block]], late: list[int]
 ) -> list[list[Block]]:
-    """The run of rows in which the delay most outweighs its absence."""
+    """Returns the stretch of rows in which the delayed rows most outnumber the others."""
     others = sorted(set(range(len(rows[0]))).difference(late))
     half = median(_delay(row, late, others) for row in found) / 2
     best, score, start = (0, 0, 0), 0, 0
@@ -108,7 +108,7 @@ def _widened(
 
 
 class _Excess(NamedTuple):
-    """The time a step that one rank spends in a name, over and beside that of the typical peer."""
+    """How much longer than its typical peer a rank spends in one name, in each step."""
 
     extra: float
     name: str
@@ -118,7 +118,7 @@ class _Excess(NamedTuple):
 def _excesses(
     ranks: list[Subject], rows: list[list[Block]], own: int, others: list[int], *, waits: bool
 ) -> list[_Excess]:
-    """Of a rank's waits, or else of its work. The largest comes first."""
+    """Compares a rank's waits, or else its work, with its peers'. The largest excess is first."""
 
     def times(index: int) -> dict[tuple[str, str], float]:
         found = self_times(ranks[index], (row[index] for row in rows))
@@ -143,7 +143,7 @@ def _all_starve(excess: _Excess, rows: list[list[Block]]) -> bool:
 def _describe(
     ranks: list[Subject], late: list[int], rows: list[list[Block]], all_rows: list[list[Block]]
 ) -> Iterator[Finding]:
-    """It names nobody if the delay has an innocent explanation."""
+    """Yields the finding, which blames nobody if the delay has an innocent explanation."""
     others = sorted(set(range(len(ranks))).difference(late))
     slow, first = [ranks[index] for index in late], rows[0][late[0]].periods[0]
     delay = median(_delay(row, late, others) for row in rows)

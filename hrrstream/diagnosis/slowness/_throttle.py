@@ -18,7 +18,7 @@ _FAULT = re.compile(rf"{_HEAT.pattern}|hardware|(?<![a-z])hw|brake", re.IGNORECA
 _LEAST_SHARE, _LEAST_NS = 0.1, 3 * 10**9
 _FULLY_BUSY_PERCENT = 80
 _LEAST_USUAL_CLOCK = 0.6
-"""Of the highest. A power cap that the maker set does not push a GPU below this."""
+"""A share of the highest clock. The maker's default power cap does not push a GPU below it."""
 _MOST_TOLD = 4
 
 
@@ -27,7 +27,7 @@ class _Throttled(NamedTuple):
     track: str
     curves: dict[str, Curve]
     reasons: dict[str, float]
-    """The nanoseconds for each."""
+    """The nanoseconds for which each reason held."""
     since: int
     watched: int
 
@@ -85,7 +85,7 @@ def _throttled(job: Job, *, by_fault: bool) -> list[_Throttled]:
 
 
 def _spells(subject: Subject, curve: Curve) -> Iterator[tuple[str, int, int]]:
-    """Each reason, its start and its length. It holds until the next, or until throttling ends."""
+    """Yields each reason with its start and length, up to the next reason or throttling's end."""
     marks = [x for x in subject.marks(GPU_HEALTH) if (x.name, x.track) == ("throttle", curve.track)]
     ends = sorted([*(ts for ts, value in curve.points if not value), *(x.ts for x in marks)])
     for mark in marks:

@@ -31,7 +31,7 @@ class Importer(msgspec.Struct, frozen=True, kw_only=True):
     prune: Callable[[Listing], None] | None = None
     """For a format that is a directory: removes the entries that `read` will find by itself."""
     finish: Callable[[list[InputFile]], None] | None = None
-    """Is given this importer's files once all are read, to join those of one process."""
+    """Is called with this importer's files once all are read, to join those of one process."""
 
 
 class BinaryImporter(Importer, frozen=True, kw_only=True):

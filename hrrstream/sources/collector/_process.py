@@ -12,8 +12,8 @@ from hrrstream.sources._observer import AddRows, Observation, Observer
 from hrrstream.sources._source import Source
 
 _COMMAND_CHARACTERS = 2000
-# If the collector is killed, only a process's last row shows how long it had been hanging. So one
-# that has gone quiet gets a reading, changed or not, each time its silence has grown by a share.
+# If the collector is killed, only a process's last row shows how long it had been hanging. So a
+# silent process gets a reading, even an unchanged one, whenever its silence has grown by _GROWTH.
 _SILENT_NS, _GROWTH = 4 * 10**9, 1.2
 
 

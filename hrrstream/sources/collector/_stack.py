@@ -41,7 +41,7 @@ class _Target:
 
 
 class StackObserver(Observer):
-    """It reads on a thread of its own, which starts when the first process stands still."""
+    """Reads stacks on a thread of its own, which starts when the first process stands still."""
 
     def __init__(self, add_rows: AddRows) -> None:
         self._add_rows = add_rows
@@ -50,7 +50,7 @@ class StackObserver(Observer):
         self._reader: threading.Thread | None = None
         self._closed = False
         self._storing = threading.Lock()
-        """No rows are added once `ended` or `close` has returned."""
+        """This lock ensures that no rows are added once `ended` or `close` has returned."""
         self._unread: dict[str, list[int]] = {}
 
     def seen(self, process: Process, pid: int) -> None:
@@ -140,7 +140,7 @@ class StackObserver(Observer):
         return FreshStacks(fresh, _describe(unread))
 
     def _read(self, target: _Target, *, native: bool) -> tuple[list[Record], bool]:
-        """A row for each thread, and whether any of them was new, and so is stored."""
+        """Returns a row for each thread, and whether the main thread's was new, and so stored."""
         from hrrstream.system._stacks import UnreadableError, read_stacks
 
         if not _image.runs_python(_image.mapped_files(target.pid)):
@@ -148,7 +148,8 @@ class StackObserver(Observer):
         with target.reading:
             process, moves, ts = target.process, target.schedule.moves, time.time_ns()
             try:
-                # A collector that is paused could not take the reader's output.
+                # Native stacks pause the target, and a paused collector could not read py-spy's
+                # output.
                 stacks = read_stacks(
                     target.pid, process.pid, native=native and target.pid != os.getpid()
                 )

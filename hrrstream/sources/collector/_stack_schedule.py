@@ -1,21 +1,24 @@
 """When a process's stacks are read. Times are monotonic seconds."""
 
 STILL_SECONDS = 5.0
-# The wait doubles after each reading, up to one of these.
+# The wait doubles after each reading. Its limit is shorter while the process is moving or busy.
 _LONGEST_WAIT_IF_MOVING, _LONGEST_WAIT = 30.0, 240.0
 _IDLE_PERCENT = 5.0
 _SAMPLE_LAG_SECONDS = 2.5
-"""The work that a sample shows to have ended may have ended this much earlier."""
+"""CPU samples lag: work may have ended this long before the sample that shows it."""
 _SAVED_SECONDS, _SHARE_OF_TIME = 10.0, 0.02
 
 
 class Schedule:
-    """The collector's thread and the reader's both write it. A lost update shifts one reading."""
+    """When to read one process next.
+
+    The collector's thread and the reader's both write it. A lost update only shifts one reading.
+    """
 
     def __init__(self, now: float) -> None:
         self.due = now + STILL_SECONDS
         self.moves = 0
-        """It rises whenever the process is known to have moved on."""
+        """This count rises whenever the process is known to have moved on."""
         self.is_idle = True
         self._wait = STILL_SECONDS
         self._readings = 0
@@ -51,7 +54,7 @@ class Schedule:
         self.due, self._wait = began + self._wait, min(2 * self._wait, _LONGEST_WAIT)
 
     def precedence(self) -> tuple[int, bool, float]:
-        """Lowest first, so that a rank that has just stopped does not queue behind idle workers."""
+        """Returns a sort key, by which a rank that has just stopped comes before idle workers."""
         return self._readings, not self._has_events, self.due
 
 

@@ -67,9 +67,9 @@ class GpuPlan(NamedTuple):
 
     whole_graphs: bool = False
     burst_ns: int = 0
-    """0 if work is recorded all the time."""
+    """The length of a burst, or 0 if work is recorded all the time."""
     period_ns: int = 0
-    """0 if there is no schedule."""
+    """The time from one burst's start to the next, or 0 if bursts come only on request."""
 
     @property
     def takes_bursts(self) -> bool:

@@ -56,7 +56,7 @@ def _locate_sdk() -> str:
 
 
 def _load_sdk() -> str:
-    """Its path and version, if both it and our tool load."""
+    """Returns the SDK's path and version, if both it and our tool load."""
     sdk = _locate_sdk()
     command = [sys.executable, "-I", "-S", "-c", _PROBE, sdk, str(_TOOL.path)]
     try:

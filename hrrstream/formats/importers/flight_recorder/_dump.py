@@ -52,7 +52,7 @@ class Dump(msgspec.Struct):
     entries: list[Entry] = []
     pg_config: dict[str, Group] = {}
     pg_status: dict[str, Counters] = {}
-    """By `pg_id`, which unlike a group's name differs between ranks."""
+    """Each group's counters by `pg_id`, which unlike the group's name differs between ranks."""
 
 
 class _PlainUnpickler(pickle.Unpickler):

@@ -30,7 +30,7 @@ class _Rank(NamedTuple):
 
 
 def _keep(dump: Dump, input_file: InputFile, stage: Stage) -> None:
-    """The rows wait for `_finish`."""
+    """Keeps a dump for `_finish`, which makes its rows once all ranks' dumps are read."""
     name = uncompressed_name(input_file.path.name)
     digits = re.findall(r"\d{1,9}", name.partition(".")[0]) or re.findall(r"\d{1,9}", name)
     if not digits:
@@ -69,7 +69,7 @@ def _finish(input_files: list[InputFile]) -> None:
 
 
 def _members(ranks: list[_Rank]) -> dict[str, list[int]]:
-    """By group, in the order of the group's own ranks."""
+    """Returns each group's members, in the order of their ranks within the group."""
     seen, listed = defaultdict(set), {}
     for rank in ranks:
         for name, group in rank.dump.pg_config.items():
@@ -97,7 +97,7 @@ def _with_states(entries: list[Entry]) -> Iterator[tuple[Entry, bool]]:
 
 
 def _oldest_unfinished(ranks: list[_Rank]) -> dict[str, dict[int, Entry]]:
-    """By group and number, the collectives that are some rank's oldest unfinished one there."""
+    """Returns each rank's oldest unfinished collective in each group, by group and number."""
     found: dict[str, dict[int, Entry]] = defaultdict(dict)
     for rank in ranks:
         unfinished = (x for x, done in _with_states(rank.dump.entries) if not (done or x.is_p2p))

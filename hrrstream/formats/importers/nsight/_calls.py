@@ -34,7 +34,7 @@ def read_library_calls(export: Export) -> None:
 
 
 def read_overhead(export: Export) -> None:
-    """It overlaps the calls that it delays, so it has a track beside each thread."""
+    """Stages the profiler's overhead on a track beside each thread, whose calls it overlaps."""
     for table in _OVERHEAD_TABLES:
         for row in export.rows(table, "nameId"):
             name = export.name(row, "nameId", unknown="overhead")

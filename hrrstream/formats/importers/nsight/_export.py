@@ -28,11 +28,11 @@ class Export:
         self.stage = stage
         self.unread = set(tables) - {_STRINGS}
         self.slots: dict[int, Slot] = {}
-        """By `process_key`."""
+        """Each process's slot, by `process_key`."""
         self.kernels: dict[int, Counter[object]] = defaultdict(Counter)
-        """How many ran on each device, by `process_key`."""
+        """How many kernels ran on each device, by `process_key`."""
         self.thread_names: dict[int, str] = {}
-        """By global id."""
+        """Each thread's name, by its global id."""
         self._database = database
         self._tables = tables
         session = next(self.rows("TARGET_INFO_SESSION_START_TIME"), {})

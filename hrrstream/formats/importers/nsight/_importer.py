@@ -103,7 +103,7 @@ def _describe_processes(export: Export, workers: list[Slot]) -> None:
 
 
 def _rank_torchruns_workers(export: Export, environ: dict[str, str], command: list[str]) -> None:
-    """torchrun starts them in order, and each takes the GPU of its number. Both have to agree."""
+    """Infers torchrun's ranks, if the order of the workers' pids is also that of their GPUs."""
     keys = sorted(export.kernels)
     devices = [export.kernels[key].most_common(1)[0][0] for key in keys]
     if devices == list(range(len(keys))) and (found := torchrun_ranks(environ, command, len(keys))):

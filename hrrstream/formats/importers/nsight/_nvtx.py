@@ -10,10 +10,10 @@ from hrrstream.formats.importers.nsight._export import Export, process_key, thre
 from hrrstream.model._categories import MPI_CALL
 
 _TABLE = "NVTX_EVENTS"
-# Each has a second number for events that were imported from an NVTXT file.
+# Each event type has a second number, for events that were imported from an NVTXT file.
 _CATEGORY_NAMES, _THREAD_NAMES = (33, 64), (39, 72)
 _DOMAIN_NAME = 75
-# Besides those: a domain's end, and names of processes, files, devices, contexts and streams.
+# The bare numbers are a domain's end, and names of processes, files, devices, contexts and streams.
 _NOT_EVENTS = (*_CATEGORY_NAMES, *_THREAD_NAMES, _DOMAIN_NAME, 76, 73, 74, 97, 98, 99)
 _MARKS = (34, 65)
 _PUSHED = (35, 59, 66, 70)

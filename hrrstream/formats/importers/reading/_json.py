@@ -38,7 +38,7 @@ class ValueTooLarge(Error):
 
 
 class JsonStream:
-    """Fractions come as Decimals: a double cannot hold epoch microseconds to the nanosecond."""
+    """Gives fractions as Decimals: a double cannot hold epoch microseconds to the nanosecond."""
 
     def __init__(self, text: TextReader, start: int = 0) -> None:
         self.input = text.input
@@ -161,7 +161,7 @@ class JsonStream:
 
     @contextlib.contextmanager
     def to_the_end(self) -> Iterator[None]:
-        """For the block that reads the rest of a trace, which may be cut short."""
+        """Wraps the code that reads the rest of a trace: notes a cut, and refuses trailing text."""
         try:
             yield
             if self.input.format:

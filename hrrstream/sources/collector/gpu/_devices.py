@@ -6,7 +6,7 @@ import re
 from collections import Counter
 
 ROOT_VARIABLE = "HRRSTREAM_GPU_ROOT"
-# The last is WSL's way to an NVIDIA GPU.
+# Under WSL, an NVIDIA GPU is reached through /dev/dxg.
 NVIDIA_CONTROLS = ("nvidiactl", "dxg")
 AMD_CONTROL = "kfd"
 
@@ -26,7 +26,7 @@ def exists(*nodes: str) -> bool:
 
 
 def open_nodes(pid: int) -> dict[str, int]:
-    """Empty for a process that has not started a compute driver, or may not be looked at."""
+    """Counts a process's open GPU files. It finds none without a compute driver, or permission."""
     found: Counter[str] = Counter()
     with contextlib.suppress(OSError):
         for descriptor in os.listdir(f"/proc/{pid}/fd"):

@@ -37,7 +37,7 @@ _CONTEXT_SECONDS = 5.0
 
 
 def _ask(call: Callable[..., Any], *arguments: Any) -> Any:
-    """None if this GPU or driver cannot say."""
+    """Calls NVML, and returns None if this GPU or driver cannot answer."""
     try:
         return call(*arguments)
     except nvml.NVMLError:
@@ -95,7 +95,7 @@ class _Gpu:
         try:
             counters["busy_percent"] = nvml.nvmlDeviceGetUtilizationRates(handle).gpu
         except nvml.NVMLError as error:
-            # A GPU that has fallen off the bus may take its event with it.
+            # A GPU that has fallen off the bus may never deliver the Xid event that says so.
             if error.value == nvml.NVML_ERROR_GPU_IS_LOST and not self._is_lost:
                 xids = list(dict.fromkeys([*xids, _XID_OF_LOST_GPU]))
         self._is_lost |= _XID_OF_LOST_GPU in xids

@@ -49,13 +49,13 @@ class GpuObserver(Observer):
 
     def __init__(self, add_rows: AddRows) -> None:
         self.job = ""
-        """Of the collectors that have the same, only one records each GPU."""
+        """Of the collectors that have the same `job`, only one records each GPU."""
         self._add_rows = add_rows
         self._is_on = _has_gpu()
         self._lock = threading.Lock()
-        """It guards all that follows, and is never held while waiting."""
+        """This lock guards all the members below, and is never held while waiting."""
         self._processes: dict[int, Process] = {}
-        """By the pid that the collector knows, oldest first."""
+        """The live processes, by the pid that the collector knows them by, oldest first."""
         self._pids: dict[int, int] = {}
         self._versions: dict[int, dict[str, str]] = {}
         self._holders: dict[str, int] = {}
@@ -138,7 +138,7 @@ class GpuObserver(Observer):
                 return
 
     def _scans(self) -> Iterator[_devices.OpenNodes]:
-        """Ends with the last process."""
+        """Keeps yielding the GPU files that the job has open, until its last process ends."""
         nodes: _devices.OpenNodes = {}
         due = 0.0
         while True:

@@ -22,7 +22,7 @@ _LEAST_PERIOD_SECONDS = 0.1
 
 
 class _Watch:
-    """One GPU, which of all a job's collectors on a host only the first to claim it reads."""
+    """Reads one GPU, if this is the first of the job's collectors on the host to claim it."""
 
     def __init__(self, gpu: Gpu, job: str) -> None:
         self._gpu = gpu
@@ -41,7 +41,8 @@ class _Watch:
                 self._release()
         if not self._claim:
             return Reading(self._gpu.identity, users) if users else None
-        # One reading follows the last user's end, for the fault that may have caused it.
+        # The GPU is read once more after its last user has ended, since a fault may have ended that
+        # user.
         counters, marks = self._gpu.read()
         before, self._ecc_errors = self._ecc_errors, counters.get("ecc_errors", self._ecc_errors)
         if before is not None and (errors := int((self._ecc_errors or 0) - before)) > 0:

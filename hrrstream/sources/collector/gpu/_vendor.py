@@ -16,7 +16,7 @@ class Identity(msgspec.Struct, frozen=True):
     uuid: str
     number: int
     versions: dict[str, str]
-    """Its model as `gpu`, and its `driver`."""
+    """The model's name under the key `gpu`, and the driver's version under `driver`."""
 
 
 class Reading(msgspec.Struct):
@@ -44,7 +44,7 @@ class Vendor(Protocol):
     def gpus(self) -> Sequence[Gpu]: ...
 
     def users(self, nodes: OpenNodes) -> list[Users]:
-        """Those of each of `gpus`."""
+        """Returns the users of each of `gpus`, in the same order."""
 
     def wait(self, seconds: float) -> None:
         """Returns early if a GPU reports a fault."""
