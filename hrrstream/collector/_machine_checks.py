@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hrrstream.collector import _buffers
-from hrrstream.injected._floors import why_too_old
+from hrrstream.injected._oldest_versions import why_too_old
 from hrrstream.model._text import format_size
 from hrrstream.sources._catalog import SOURCES
 from hrrstream.system import _procfs

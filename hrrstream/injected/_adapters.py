@@ -18,7 +18,7 @@ def adapt(library: str) -> None:
     _adapted.add(library)
     try:
         if library == "gevent":
-            sys.modules[library].Greenlet.add_spawn_callback(_hand_down)
+            sys.modules[library].Greenlet.add_spawn_callback(_inherit_context)
         else:
             from hrrstream.injected import _dynamo
 
@@ -27,7 +27,7 @@ def adapt(library: str) -> None:
         pass
 
 
-def _hand_down(greenlet: Any) -> None:
+def _inherit_context(greenlet: Any) -> None:
     """Lets a greenlet inherit from the one that starts it, unless it was given a context."""
     if greenlet.gr_context is None:
         greenlet.gr_context = _producer._context_for_greenlet()

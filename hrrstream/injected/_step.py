@@ -17,7 +17,7 @@ import torch
 
 import hrrstream as hs
 from hrrstream import _producer
-from hrrstream.injected._floors import why_too_old
+from hrrstream.injected._oldest_versions import why_too_old
 from hrrstream.injected._uncompiled import hide_from_compiler, traced
 
 _STEP = "step"

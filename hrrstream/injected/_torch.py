@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 import hrrstream as hs
-from hrrstream.injected._floors import why_too_old
+from hrrstream.injected._oldest_versions import why_too_old
 from hrrstream.injected._uncompiled import hide_from_compiler, traced
 
 _Function = Callable[..., Any]

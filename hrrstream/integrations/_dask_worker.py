@@ -11,7 +11,7 @@ from dask.utils import key_split
 from distributed import Status, Worker, WorkerPlugin
 
 import hrrstream as hs
-from hrrstream.injected._floors import why_too_old
+from hrrstream.injected._oldest_versions import why_too_old
 from hrrstream.integrations._companion import Companion
 
 _READY = ("ready", "constrained")

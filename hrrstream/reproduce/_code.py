@@ -21,7 +21,7 @@ class JobKernel(NamedTuple):
     attributes: tuple[tuple[int, int], ...]
 
 
-class Code:
+class CodeSaver:
     def __init__(
         self, reproducer: Reproducer, agent: Agent, chunks: Chunks, images: Path, pid: int
     ) -> None:

@@ -53,7 +53,7 @@ class _SpanCollector(CollectorBase):
         return []
 
 
-class Job:
+class RecordedJob:
     def __init__(self, command: list[str], environment: Mapping[str, str]) -> None:
         try:
             self._process = subprocess.Popen(command, env=environment, close_fds=False)
@@ -92,9 +92,9 @@ def _is_alive(pid: int, start_ticks: int) -> bool:
 
 @contextlib.contextmanager
 def recorded_job(
-    command: list[str], mode: Mode, images: Path, converse: Callable[[Agent], None]
-) -> Iterator[Job]:
-    """`converse` runs on a thread of its own for each process. The job is stopped at the end."""
+    command: list[str], mode: Mode, images: Path, direct_agent: Callable[[Agent], None]
+) -> Iterator[RecordedJob]:
+    """`direct_agent` runs on a thread of its own for each process. The job is stopped at the end."""
     is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_DIRECTORY
     with contextlib.ExitStack() as stack:
         private = stack.enter_context(
@@ -112,8 +112,8 @@ def recorded_job(
         listener.bind(f"{private}/socket")
         listener.listen(socket.SOMAXCONN)
         stack.callback(listener.shutdown, socket.SHUT_RDWR)
-        threading.Thread(target=_accept, args=(listener, converse), daemon=True).start()
-        job = Job(command, environment)
+        threading.Thread(target=_accept, args=(listener, direct_agent), daemon=True).start()
+        job = RecordedJob(command, environment)
         stack.callback(job.stop)
         yield job
 
@@ -131,10 +131,10 @@ def _add_recorder(environment: dict[str, str], *, is_preloaded: bool) -> None:
         environment["XLA_FLAGS"] = f"{flags} {_NO_XLA_GRAPHS}".lstrip()
 
 
-def _accept(listener: socket.socket, converse: Callable[[Agent], None]) -> None:
+def _accept(listener: socket.socket, direct_agent: Callable[[Agent], None]) -> None:
     def serve(connection: socket.socket) -> None:
         with contextlib.closing(Agent(connection)) as agent:
-            converse(agent)
+            direct_agent(agent)
 
     with contextlib.suppress(OSError):  # The listener was shut down.
         while True:

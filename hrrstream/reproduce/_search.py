@@ -80,7 +80,7 @@ class Search:
             held = stack.enter_context(warnings.catch_warnings(record=True))
             stack.callback(self._end)
             job = stack.enter_context(
-                recorded_job(command, self._target.mode, self._images, self._converse)
+                recorded_job(command, self._target.mode, self._images, self._direct_agent)
             )
             while not self._is_done.wait(0.02):
                 # A process that has the claim may outlive the command, and ends the search itself.
@@ -140,7 +140,7 @@ class Search:
         if not self._claim.acquire(blocking=False):
             self._is_done.wait(_LAST_WRITE_SECONDS)
 
-    def _converse(self, agent: Agent) -> None:
+    def _direct_agent(self, agent: Agent) -> None:
         process = _Process()
         self._processes.append(process)
         with contextlib.suppress(GoneError):

@@ -41,7 +41,7 @@ def shrink(
         smaller = _edited(whole, lambda x: x if _is_in(x, granules) else None)
         return smaller, rerun(smaller, chunks, timeout=timeout, is_quiet=True)
 
-    reach = _Reach(whole, allocations, chunks)
+    reach = _ReachableMemory(whole, allocations, chunks)
     if whole.ending == "finished":
         for granules in _trimmed(whole, reach, chunks, timeout):
             if (result := attempt(granules))[1].is_same:
@@ -72,7 +72,7 @@ def _edited(reproducer: Reproducer, edit: Callable[[Piece], Piece | None]) -> Re
     return msgspec.structs.replace(reproducer, steps=steps)
 
 
-class _Reach:
+class _ReachableMemory:
     """The allocations that the work changes, or that its pointers lead to."""
 
     def __init__(self, reproducer: Reproducer, allocations: Regions, chunks: Chunks) -> None:
@@ -130,7 +130,9 @@ class _Reach:
                     yield word
 
 
-def _trimmed(whole: Reproducer, reach: _Reach, chunks: Chunks, timeout: float) -> list[set[int]]:
+def _trimmed(
+    whole: Reproducer, reach: _ReachableMemory, chunks: Chunks, timeout: float
+) -> list[set[int]]:
     """Guesses at the needed parts of the allocations, of which a framework's pool may be one.
 
     A tensor begins at its pointer, so each stretch from one pointer to the next is searched for the

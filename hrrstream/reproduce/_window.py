@@ -9,7 +9,7 @@ from pathlib import Path
 from hrrstream.model._errors import Error
 from hrrstream.reproduce._agent import Agent, FaultError, Message
 from hrrstream.reproduce._chunks import Chunks
-from hrrstream.reproduce._code import Code, JobKernel
+from hrrstream.reproduce._code import CodeSaver, JobKernel
 from hrrstream.reproduce._format import (
     Check,
     Copy,
@@ -73,12 +73,12 @@ class Window:
         """Observations that may explain a rerun that goes wrong. Each may also be a coincidence."""
         self.warnings: list[str] = []
         self._agent, self._chunks = agent, chunks
-        self._code = Code(self.reproducer, agent, chunks, images, pid)
+        self._code = CodeSaver(self.reproducer, agent, chunks, images, pid)
         self._regions = Regions()
         self._sizes: dict[int, int] = {}
         self._digests: dict[int, int] = {}
-        self._visitors: dict[int, Piece] = {}
-        self._visiting: list[tuple[int, int]] = []
+        self._host_writable: dict[int, Piece] = {}
+        self._host_writable_in_reach: list[tuple[int, int]] = []
         self._stored: dict[tuple[int, int], str] = {}
         """The chunks so far, by size and digest, so that none is read twice."""
         try:
@@ -120,7 +120,7 @@ class Window:
     def finish(self) -> None:
         self._agent.ask("sync")
         self._audit()
-        after = [*self._save(self._sizes.items()), *self._visitors.values()]
+        after = [*self._save(self._sizes.items()), *self._host_writable.values()]
         self.reproducer.steps.append(Check(after))
         self.reproducer.ending = "finished"
 
@@ -153,7 +153,7 @@ class Window:
         freed = filter(None, (self._regions.remove(region.address) for region in regions))
         addresses = [address for at, size, _ in freed for address, _ in split(at, size)]
         pieces = self._save((x, self._sizes.pop(x)) for x in addresses if x in self._sizes)
-        pieces += [self._visitors.pop(x) for x in addresses if x in self._visitors]
+        pieces += [self._host_writable.pop(x) for x in addresses if x in self._host_writable]
         if pieces:
             self.reproducer.steps.append(Check(pieces))
 
@@ -173,18 +173,20 @@ class Window:
             region = self._regions.at(word)
             if not region:
                 if offset in pointer_offsets and word >= _LOWEST_POINTER:
-                    self._examine_stray(short(kernel.name), word)
+                    self._check_unknown_pointer(short(kernel.name), word)
             elif region.memory is Memory.PINNED:
                 reached.append(region[:2])
                 self.regions_seen.append(region)
             elif not region.is_resident:
                 raise RefusedError(f"{short(kernel.name)} is given {region.memory.value}")
-        self._visiting = [x for place in dict.fromkeys(reached) for x in split(*place)]
-        if fresh := self._update_visitors():
+        self._host_writable_in_reach = [
+            x for place in dict.fromkeys(reached) for x in split(*place)
+        ]
+        if fresh := self._save_host_writable():
             self.reproducer.steps.append(Load(fresh))
         self.reproducer.steps.append(launch)
 
-    def _examine_stray(self, kernel: str, word: int) -> None:
+    def _check_unknown_pointer(self, kernel: str, word: int) -> None:
         if variable := self._code.global_at(word):
             raise RefusedError(f"{kernel} is given the address of the global {variable}")
         if self._agent.ask("memory type", word).numbers[0]:
@@ -203,12 +205,16 @@ class Window:
             return
         launch = self.reproducer.steps[-1]
         self._note_changes(launch)
-        launch.changes |= {piece.address: piece.digest for piece in self._update_visitors()}
+        launch.changes |= {piece.address: piece.digest for piece in self._save_host_writable()}
 
-    def _update_visitors(self) -> list[Piece]:
+    def _save_host_writable(self) -> list[Piece]:
         """Saves the launch's host-writable memory, and returns the new or changed pieces."""
-        fresh = [x for x in self._save(self._visiting) if self._visitors.get(x.address) != x]
-        self._visitors |= {piece.address: piece for piece in fresh}
+        fresh = [
+            x
+            for x in self._save(self._host_writable_in_reach)
+            if self._host_writable.get(x.address) != x
+        ]
+        self._host_writable |= {piece.address: piece for piece in fresh}
         return fresh
 
     def _is_resident(self, address: int) -> bool:

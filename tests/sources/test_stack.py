@@ -11,7 +11,7 @@ import pytest
 from helpers import HRRSTREAM, cli, need_program, python_program, wait_until
 
 import hrrstream as hs
-from hrrstream.sources.collector._stack_schedule import Allowance, Schedule
+from hrrstream.sources.collector._stack_schedule import TimeBudget, Schedule
 from hrrstream.system._stacks import refusal_by_yama
 
 # One job holds every case, so that the tests wait for the five seconds only twice.
@@ -164,7 +164,7 @@ def test_readings_back_off_until_the_process_moves_on():
 
 
 def test_reading_takes_a_bounded_share_of_the_time():
-    allowance, spent = Allowance(0), 0
+    allowance, spent = TimeBudget(0), 0
     for tenth in range(36_000):
         if allowance.is_left(tenth / 10):
             allowance.spend(0.1)

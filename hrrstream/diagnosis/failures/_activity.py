@@ -43,19 +43,19 @@ def idle_since(subject: Subject) -> int | None:
     return min((ts for ts, _ in idle), default=None)
 
 
-def is_meeting(subject: Subject, span: Record) -> bool:
+def is_in_rendezvous(subject: Subject, span: Record) -> bool:
     """Whether the span is a wait for the other ranks to start that has not yet lasted too long."""
     return span.name in _FIRST_CALLS and subject.is_running and subject.age(span) < GRACE_NS
 
 
-def has_left(subject: Subject) -> bool:
+def has_finished(subject: Subject) -> bool:
     """Whether the rank has exited or begun to shut down. A launcher may still kill it."""
     names = {x.name for x in subject.digest.names}.union(x.name for x in subject.open)
     has_one_world = not any("#" in channel.group for channel in subject.digest.channels)
     return subject.process.exit_code == 0 or (has_one_world and bool(LAST_CALLS & names))
 
 
-def occupation(subject: Subject) -> str | None:
+def visible_work(subject: Subject) -> str | None:
     """What a process is demonstrably doing, or last did, in words that follow "it is"."""
     if subject.was_stopped:
         return None

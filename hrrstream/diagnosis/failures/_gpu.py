@@ -27,7 +27,7 @@ def _short(kernel: str) -> str:
     return name if len(name) <= _MOST_NAME else f"{name[:_MOST_NAME]}…"
 
 
-def _sharers(job: Job, subject: Subject) -> Iterator[tuple[Subject, set[str]]]:
+def _host_processes(job: Job, subject: Subject) -> Iterator[tuple[Subject, set[str]]]:
     """Yields each process on the subject's host, with the tracks of the subject's GPUs.
 
     The health rows of a shared GPU go to only one of its users, which may be another process.
@@ -40,7 +40,7 @@ def _sharers(job: Job, subject: Subject) -> Iterator[tuple[Subject, set[str]]]:
 def _errors(job: Job, subject: Subject, ts: int) -> list[Record]:
     return [
         mark
-        for other, tracks in _sharers(job, subject)
+        for other, tracks in _host_processes(job, subject)
         for mark in other.marks(GPU_HEALTH)
         if mark.name in ("xid", "ecc") and mark.track in tracks and abs(mark.ts - ts) < _NEAR_NS
     ]
@@ -94,7 +94,7 @@ def memory_curves(subject: Subject) -> list[Curve]:
 
 def memory_left(job: Job, subject: Subject, ts: int) -> Iterator[str]:
     """How full each of its GPUs was at the last reading, which shows what others held."""
-    for other, tracks in _sharers(job, subject):
+    for other, tracks in _host_processes(job, subject):
         last = {
             (curve.track, curve.name): value
             for curve in other.digest.curves

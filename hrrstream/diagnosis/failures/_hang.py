@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hrrstream.analysis._caveats import name_ranks
 from hrrstream.diagnosis._job import Job
 from hrrstream.diagnosis._words import at_step, name_site
-from hrrstream.diagnosis.failures._activity import has_left
+from hrrstream.diagnosis.failures._activity import has_finished
 from hrrstream.diagnosis.failures._deaths import was_told_to_end
 from hrrstream.diagnosis.failures._roots import Wait, blame_roots
 from hrrstream.diagnosis.failures._wait_graph import WaitGraph
@@ -21,7 +21,7 @@ def detect(job: Job) -> Iterator[Finding]:
     operations = operations_by_rank(job)
     overdue = any(operation.overdue for own in operations.values() for operation in own)
     if not overdue and not any(
-        x.state.state == "stopped" or has_left(x) for x in job.ranks.values()
+        x.state.state == "stopped" or has_finished(x) for x in job.ranks.values()
     ):
         return
     graph = WaitGraph(job, operations, HALTED_NS)
@@ -41,7 +41,7 @@ def _will_not_come(job: Job, rank: int, operation: Operation) -> bool:
     if (root := job.ranks.get(rank)) is None:
         return False
     end = operation.start + operation.waited
-    abandoned = bool(operation.error) and has_left(root) and not was_told_to_end(job, end)
+    abandoned = bool(operation.error) and has_finished(root) and not was_told_to_end(job, end)
     return abandoned or root.state.state == "stopped"
 
 

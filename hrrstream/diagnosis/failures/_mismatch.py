@@ -74,7 +74,7 @@ def _has_precedent(channel: Channel, number: int) -> bool:
     return at > 0 and any(signatures[x : x + 2].tolist() == pair for x in range(at - 1))
 
 
-def _departing(mismatch: _Mismatch) -> list[int]:
+def _ranks_to_blame(mismatch: _Mismatch) -> list[int]:
     """Returns the ranks to blame: the minority, unless history shows that the majority changed."""
     sides = [ranks for _, ranks in mismatch.sides]
     usual = [x for x in sides if _has_precedent(mismatch.members[x[0]], mismatch.number)]
@@ -91,18 +91,18 @@ def _named(variant: Variant) -> str:
 
 
 def _describe(job: Job, mismatch: _Mismatch) -> Finding:
-    ranks, number = _departing(mismatch), mismatch.number
+    ranks, number = _ranks_to_blame(mismatch), mismatch.number
     sides = sorted(mismatch.sides, key=lambda side: side[1][0] not in ranks)
-    witness = sides[0][1][0]
-    channel = mismatch.members[witness]
-    step = job.ranks[witness].step_at(channel.start(number))
+    example_rank = sides[0][1][0]
+    channel = mismatch.members[example_rank]
+    step = job.ranks[example_rank].step_at(channel.start(number))
     calls = [f"{name_ranks(x)} called {_named(variant)}" for variant, x in sides]
     evidence = [
         f"{call} at {name_site(variant.site)}" if variant.site else call
         for call, (variant, _) in zip(calls[:_MOST_SIDES_NAMED], sides, strict=False)
     ]
     if ranks and not _has_precedent(channel, number) and number > channel.first_number + 1:
-        evidence.append(f"rank {witness} had never made that call at this point before")
+        evidence.append(f"rank {example_rank} had never made that call at this point before")
     # Some libraries let a mismatch pass, and the job then computes with wrong data.
     went_on = all(x.last_completed > number for x in mismatch.members.values())
     harmed = any(x.has_failed for x in job.ranks.values()) or not went_on

@@ -7,7 +7,7 @@ from hrrstream.analysis._caveats import name_ranks
 from hrrstream.analysis._status import place, waits_for_peers
 from hrrstream.diagnosis._job import Job, Subject
 from hrrstream.diagnosis._words import at_step
-from hrrstream.diagnosis.failures._activity import is_meeting
+from hrrstream.diagnosis.failures._activity import is_in_rendezvous
 from hrrstream.diagnosis.failures._roots import Wait, blame_roots
 from hrrstream.diagnosis.failures._waiting import HALTED_NS, is_overdue
 from hrrstream.model._categories import COLLECTIVE
@@ -64,4 +64,4 @@ def _waiting_span(subject: Subject) -> Record | None:
 
 def _is_stuck(waiter: Subject, span: Record) -> bool:
     overdue = is_overdue(waiter, span.category, span.name, waiter.age(span))
-    return overdue and not is_meeting(waiter, span)
+    return overdue and not is_in_rendezvous(waiter, span)

@@ -9,9 +9,9 @@ from hrrstream.diagnosis._words import at_step, innermost_span, position, wherea
 from hrrstream.diagnosis.failures._activity import (
     GRACE_NS,
     LAST_CALLS,
-    has_left,
+    has_finished,
     is_idle,
-    occupation,
+    visible_work,
     waiting_for_worker,
     worker_evidence,
 )
@@ -44,7 +44,7 @@ class Wait(NamedTuple):
 
 def blame_roots(job: Job, wait: Wait) -> Finding:
     present = [job.ranks[rank] for rank in wait.roots if rank in job.ranks]
-    excuses = {x: _excuse(x, wait) for x in present}
+    excuses = {x: _innocent_reason(x, wait) for x in present}
     # A rank that lost events may have entered the operation unseen.
     doubtful = [x for x in present if x.process.lost and x.is_running and not x.frames]
     guilty = [x for x in present if not excuses[x] and x not in doubtful]
@@ -87,7 +87,7 @@ def blame_roots(job: Job, wait: Wait) -> Finding:
     )
 
 
-def _excuse(root: Subject, wait: Wait) -> str | None:
+def _innocent_reason(root: Subject, wait: Wait) -> str | None:
     if wait.on_device or wait.timed_out:
         return None
     if wait.awaits_request and root.step_at(root.state.as_of_ts) is None and is_idle(root):
@@ -97,13 +97,13 @@ def _excuse(root: Subject, wait: Wait) -> str | None:
         stood = any(row.ts > wait.start for row in root.marks(STACK))
         if wait.waited < STUCK_NS or (stood and not root.frames) or _left_early(root, wait):
             return None
-    return occupation(root) if wait.waited < GRACE_NS else None
+    return visible_work(root) if wait.waited < GRACE_NS else None
 
 
 def _left_early(root: Subject, wait: Wait) -> bool:
     """Whether the rank had finished its work, as opposed to being busy when the job was ended."""
     went_on_until = root.state.last_event_ts or 0
-    return has_left(root) and not root.frames and went_on_until < wait.start + STUCK_NS
+    return has_finished(root) and not root.frames and went_on_until < wait.start + STUCK_NS
 
 
 def _doing(root: Subject, wait: Wait) -> str:

@@ -10,8 +10,8 @@ from hrrstream.diagnosis.failures._activity import (
     idle_since,
     is_computing,
     is_idle,
-    is_meeting,
-    occupation,
+    is_in_rendezvous,
+    visible_work,
     waiting_for_worker,
     worker_evidence,
 )
@@ -33,9 +33,9 @@ def detect(job: Job) -> Iterator[Finding]:
         return
     still = {x: since for x in subjects if (since := _still_since(x)) is not None}
     # While other processes make progress, one that waits by itself may well be meant to.
-    others_work = any(x.is_running and occupation(x) for x in job.subjects)
+    others_work = any(x.is_running and visible_work(x) for x in job.subjects)
     # Processes may learn their ranks only after the rendezvous.
-    is_starting = any(is_meeting(x, span) for x in subjects for span in x.open)
+    is_starting = any(is_in_rendezvous(x, span) for x in subjects for span in x.open)
     judged = {x: "note" if is_starting else _severity(x) for x in still}
     for severity in _SEVERITIES[: 1 if others_work else None]:
         if found := [x for x in still if judged[x] == severity]:
@@ -54,7 +54,7 @@ def _still_since(subject: Subject) -> int | None:
     process = subject.process
     if not process.signal and (process.exit_code is not None or process.complete):
         return None
-    if occupation(subject) or not (subject.open or subject.frames):
+    if visible_work(subject) or not (subject.open or subject.frames):
         return None
     own = [
         span.ts for span in subject.open if role_of(span.category, span.name) is not Role.BACKGROUND

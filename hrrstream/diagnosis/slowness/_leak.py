@@ -22,7 +22,7 @@ _STRETCHES = ((2 / 3, 6 * _SECOND), (1 / 2, 6 * _SECOND), (1 / 4, 30 * _SECOND))
 _FEWEST_RISES = 4
 _FEWEST_CALLS = 10
 _EXIT_NS, _LATELY_NS = 2 * _SECOND, 3 * _SECOND
-_MOST_TOLD = 4
+_MOST_DESCRIBED = 4
 _WHOLE_DEVICE = "memory_used_bytes"
 
 
@@ -40,7 +40,7 @@ class _Leak(NamedTuple):
 
 
 def detect(job: Job) -> Iterator[Finding]:
-    subjects = _lasting(job)
+    subjects = _long_lived(job)
     on_host = [(x, c) for x in subjects for c in x.digest.curves if c[:2] == (PROCESS, "rss_bytes")]
     on_gpu = [(x, curve) for x in subjects for curve in _gpu_curves(x)]
     users = Counter((x.process.host, curve.track) for x, curve in on_gpu)
@@ -56,7 +56,7 @@ def detect(job: Job) -> Iterator[Finding]:
             yield _describe(own or leaks, blames=bool(own))
 
 
-def _lasting(job: Job) -> list[Subject]:
+def _long_lived(job: Job) -> list[Subject]:
     """Leaves out helpers that have exited, such as compilers, since their memory is free again."""
     end = max((x.state.as_of_ts for x in job.subjects), default=0)
     return [
@@ -139,7 +139,7 @@ def _name_rate(rate: float) -> str:
     )
 
 
-def _tell(leak: _Leak) -> str:
+def _evidence_line(leak: _Leak) -> str:
     subject, curve = leak.subject, leak.curve
     worker = "a DataLoader worker of " * (subject.process.role == "data-loader")
     what = f"all of {curve.track}" if curve.name == _WHOLE_DEVICE else curve.track or "resident"
@@ -173,7 +173,7 @@ def _describe(leaks: list[_Leak], *, blames: bool) -> Finding:
         )
     else:
         advice = "look for a list or cache that only grows; `tracemalloc` or memray finds the line"
-    more = len(leaks) - _MOST_TOLD
+    more = len(leaks) - _MOST_DESCRIBED
     return Finding(
         kind="leak",
         severity="warning",
@@ -183,7 +183,7 @@ def _describe(leaks: list[_Leak], *, blames: bool) -> Finding:
         summary=f"{memory} keeps growing, by {'up to ' * (len(leaks) > 1)}{_name_rate(worst.rate)}"
         f", and has reached {format_size(worst.floors[-1])}",
         evidence=[
-            *map(_tell, leaks[:_MOST_TOLD]),
+            *map(_evidence_line, leaks[:_MOST_DESCRIBED]),
             *([f"{more:,} more {plural(more, 'grows', 'grow')} no faster"] if more > 0 else []),
         ],
         advice=advice,

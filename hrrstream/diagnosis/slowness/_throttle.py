@@ -19,7 +19,7 @@ _LEAST_SHARE, _LEAST_NS = 0.1, 3 * 10**9
 _FULLY_BUSY_PERCENT = 80
 _LEAST_USUAL_CLOCK = 0.6
 """A share of the highest clock. The maker's default power cap does not push a GPU below it."""
-_MOST_TOLD = 4
+_MOST_DESCRIBED = 4
 
 
 class _Throttled(NamedTuple):
@@ -69,22 +69,22 @@ def _throttled(job: Job, *, by_fault: bool) -> list[_Throttled]:
             least = max(_LEAST_SHARE * watched, _LEAST_NS)
             if not least <= total < 2**63:
                 continue
-            spells = list(_spells(subject, curve))
-            whole = sum(length for _, _, length in spells)
-            spells = [x for x in spells if bool(_FAULT.search(x[0])) == by_fault]
+            intervals = list(_throttled_intervals(subject, curve))
+            whole = sum(length for _, _, length in intervals)
+            intervals = [x for x in intervals if bool(_FAULT.search(x[0])) == by_fault]
             lengths: Counter[str] = Counter()
-            for reason, _, length in spells:
+            for reason, _, length in intervals:
                 lengths[reason] += length
-            # Old readings are thinned out, so the spells give only each reason's part of the total.
+            # Old readings are thinned out, so the intervals give only each reason's part of the total.
             reasons = {reason: total * ns / whole for reason, ns in lengths.most_common()}
             if sum(reasons.values()) >= least:
                 curves = {x.name: x for x in readings if x.track == curve.track}
-                since = spells[0][1]
+                since = intervals[0][1]
                 found.append(_Throttled(subject, curve.track, curves, reasons, since, watched))
     return sorted(found, key=lambda x: x.time / max(x.watched, 1), reverse=True)
 
 
-def _spells(subject: Subject, curve: Curve) -> Iterator[tuple[str, int, int]]:
+def _throttled_intervals(subject: Subject, curve: Curve) -> Iterator[tuple[str, int, int]]:
     """Yields each reason with its start and length, up to the next reason or throttling's end."""
     marks = [x for x in subject.marks(GPU_HEALTH) if (x.name, x.track) == ("throttle", curve.track)]
     ends = sorted([*(ts for ts, value in curve.points if not value), *(x.ts for x in marks)])
@@ -104,7 +104,7 @@ def _is_capped_low(gpu: _Throttled) -> bool:
     )
 
 
-def _tell(gpu: _Throttled) -> str:
+def _evidence_line(gpu: _Throttled) -> str:
     facts = [f"{reason} for {format_duration(ns)}" for reason, ns in gpu.reasons.items()][:3]
     if clocks := gpu.values("sm_clock_mhz"):
         facts.append(f"clock from {min(clocks):,.0f} to {max(clocks):,.0f} MHz")
@@ -136,6 +136,6 @@ def _describe(gpus: list[_Throttled], *, by_fault: bool) -> Finding:
         ts=worst.since,
         summary=f"{which} throttled ({reason}) for {'up to ' * several}"
         f"{worst.time / max(worst.watched, 1):.0%} of the time",
-        evidence=list(map(_tell, gpus[:_MOST_TOLD])),
+        evidence=list(map(_evidence_line, gpus[:_MOST_DESCRIBED])),
         advice=advice,
     )

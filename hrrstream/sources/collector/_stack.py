@@ -18,7 +18,7 @@ from hrrstream.model._structs import Process, Record
 from hrrstream.model._text import listed, plural
 from hrrstream.sources._observer import AddRows, Observation, Observer
 from hrrstream.sources._source import Source, UnavailableError
-from hrrstream.sources.collector._stack_schedule import Allowance, Schedule
+from hrrstream.sources.collector._stack_schedule import Schedule, TimeBudget
 from hrrstream.system import _image
 from hrrstream.system._threads import start_thread
 
@@ -46,7 +46,7 @@ class StackObserver(Observer):
     def __init__(self, add_rows: AddRows) -> None:
         self._add_rows = add_rows
         self._targets: dict[int, _Target] = {}
-        self._allowance = Allowance(time.monotonic())
+        self._budget = TimeBudget(time.monotonic())
         self._reader: threading.Thread | None = None
         self._closed = False
         self._storing = threading.Lock()
@@ -91,7 +91,7 @@ class StackObserver(Observer):
 
     def _next_due(self) -> _Target | None:
         now = time.monotonic()
-        if self._closed or not self._allowance.is_left(now):
+        if self._closed or not self._budget.is_left(now):
             return None
         due = (x for x in self._targets.copy().values() if x.schedule.due <= now)
         return min(due, key=lambda x: x.schedule.precedence(), default=None)
@@ -112,7 +112,7 @@ class StackObserver(Observer):
                     target.is_reported = True
                     self._unread.setdefault(str(error), []).append(target.process.pid)
             target.schedule.note_reading(began, changed)
-            self._allowance.spend(time.monotonic() - began)
+            self._budget.spend(time.monotonic() - began)
 
     def read_now(self, native: bool) -> FreshStacks:
         """Reads every Python process, and blocks meanwhile. Any thread may call it."""

@@ -58,7 +58,7 @@ class Schedule:
         return self._readings, not self._has_events, self.due
 
 
-class Allowance:
+class TimeBudget:
     """Keeps unrequested reading to a small share of the time, however many processes there are."""
 
     def __init__(self, now: float) -> None:

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from hrrstream.injected._floors import why_too_old
+from hrrstream.injected._oldest_versions import why_too_old
 from hrrstream.sources._routes import IN_PYTHON, PYTHON_NOT_REACHED
 from hrrstream.sources._source import Source, UnavailableError
 

@@ -29,7 +29,7 @@ class _Rank(NamedTuple):
     stage: Stage
 
 
-def _keep(dump: Dump, input_file: InputFile, stage: Stage) -> None:
+def _hold_dump(dump: Dump, input_file: InputFile, stage: Stage) -> None:
     """Keeps a dump for `_finish`, which makes its rows once all ranks' dumps are read."""
     name = uncompressed_name(input_file.path.name)
     digits = re.findall(r"\d{1,9}", name.partition(".")[0]) or re.findall(r"\d{1,9}", name)
@@ -61,9 +61,9 @@ def _finish(input_files: list[InputFile]) -> None:
     for rank in ranks:
         rank.slot.world_size = world_size
         for entry, finished in _with_states(rank.dump.entries):
-            _stage(rank, entry, members[entry.process_group[0]], finished)
+            _stage_entry(rank, entry, members[entry.process_group[0]], finished)
         for entry in _completed_unlisted(rank, stuck):
-            _stage(rank, entry, members[entry.process_group[0]], finished=True, inferred=True)
+            _stage_entry(rank, entry, members[entry.process_group[0]], finished=True, inferred=True)
         # A rank with nothing under way has no entries, and may be just the one to blame.
         rank.stage.add(rank.slot, "mark", "torch", "dump", last_ts, tid=rank.slot.pid)
 
@@ -137,7 +137,7 @@ def _counter_keys(dump: Dump) -> dict[str, str]:
     return known
 
 
-def _stage(
+def _stage_entry(
     rank: _Rank, entry: Entry, members: list[int], finished: bool, inferred: bool = False
 ) -> None:
     name = entry.profiling_name.rpartition(":")[2]
@@ -184,11 +184,11 @@ def _stage(
 
 
 def _read_pickle(data: ByteReader, stage: Stage) -> None:
-    _keep(_dump.from_pickle(data), data.input, stage)
+    _hold_dump(_dump.from_pickle(data), data.input, stage)
 
 
 def _read_json(stream: JsonStream, keys: Iterator[str] | None, stage: Stage) -> None:
-    _keep(_dump.from_json(stream, keys or iter(())), stream.input, stage)
+    _hold_dump(_dump.from_json(stream, keys or iter(())), stream.input, stage)
 
 
 PICKLE_IMPORTER = BinaryImporter(

@@ -61,7 +61,7 @@ class GpuObserver(Observer):
         self._holders: dict[str, int] = {}
         """For each GPU, the pid whose stream has its rows."""
         self._is_following = False
-        self._helper: subprocess.Popen[bytes] | None = None
+        self._reader_process: subprocess.Popen[bytes] | None = None
         self._problems: dict[str, None] = {}
         self._clock = Stopwatch()
         self._asked_at: float | None = None
@@ -113,9 +113,9 @@ class GpuObserver(Observer):
             return [f"gpu: {problem}" for problem in self._problems]
 
     def _stop_reader(self) -> None:
-        if self._helper:
-            self._helper.kill()
-        self._helper = self._asked_at = None
+        if self._reader_process:
+            self._reader_process.kill()
+        self._reader_process = self._asked_at = None
 
     def _follow(self) -> None:
         scans = self._scans()
@@ -126,7 +126,7 @@ class GpuObserver(Observer):
             problem = None
             try:
                 with _reader(self.job) as reader:
-                    problem = self._converse(reader, scans)
+                    problem = self._poll_reader(reader, scans)
             except BrokenPipeError:  # Closing tried again to send what a dead reader never took.
                 pass
             except OSError as error:
@@ -151,13 +151,13 @@ class GpuObserver(Observer):
                 due = began + (time.monotonic() - began) / _SCAN_SHARE
             yield nodes
 
-    def _converse(
+    def _poll_reader(
         self, reader: subprocess.Popen[bytes], scans: Iterator[_devices.OpenNodes]
     ) -> str | None:
         """Returns once the reader has ended, with the reason unless we ended it."""
         assert reader.stdin and reader.stdout
         with self._lock:
-            self._helper = reader
+            self._reader_process = reader
         for nodes in scans:
             with self._lock:
                 self._asked_at = self._clock.seconds
@@ -167,7 +167,7 @@ class GpuObserver(Observer):
             line = reader.stdout.readline()
             with self._lock:
                 self._asked_at = None
-                if self._helper is not reader:
+                if self._reader_process is not reader:
                     return None
                 try:
                     answer = msgspec.json.decode(line, type=Answer)

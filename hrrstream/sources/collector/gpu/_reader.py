@@ -21,7 +21,7 @@ _PERIOD_SECONDS = 1.0
 _LEAST_PERIOD_SECONDS = 0.1
 
 
-class _Watch:
+class _GpuPoller:
     """Reads one GPU, if this is the first of the job's collectors on the host to claim it."""
 
     def __init__(self, gpu: Gpu, job: str) -> None:
@@ -81,13 +81,13 @@ def main(job: str | None = None) -> None:
     vendors, problems = _find_vendors()
     if job is None or not vendors:
         return _send(Answer([Reading(x.identity, {}) for v in vendors for x in v.gpus], problems))
-    watches = [[_Watch(gpu, job) for gpu in vendor.gpus] for vendor in vendors]
+    pollers = [[_GpuPoller(gpu, job) for gpu in vendor.gpus] for vendor in vendors]
     for line in sys.stdin.buffer:
         nodes = msgspec.json.decode(line, type=_devices.OpenNodes)
         readings = [
-            watch.read(users)
-            for vendor, its_watches in zip(vendors, watches, strict=True)
-            for watch, users in zip(its_watches, vendor.users(nodes), strict=True)
+            poller.read(users)
+            for vendor, its_pollers in zip(vendors, pollers, strict=True)
+            for poller, users in zip(its_pollers, vendor.users(nodes), strict=True)
         ]
         _send(Answer(list(filter(None, readings)), problems))
         time.sleep(_LEAST_PERIOD_SECONDS)  # Faults can come in storms.

@@ -3,16 +3,16 @@
 import re
 
 # Each distribution has its name in prose and the oldest version that we support.
-_FLOORS = {"torch": ("PyTorch", "2.3"), "distributed": ("Dask", "2024.11")}
+_OLDEST = {"torch": ("PyTorch", "2.3"), "distributed": ("Dask", "2024.11")}
 
 
 def why_too_old(distribution: str, version: str) -> str | None:
-    name, floor = _FLOORS[distribution]
+    name, oldest = _OLDEST[distribution]
     # A build from an untagged checkout calls itself version 0.
-    if not [1] <= _release(version) < _release(floor):
+    if not [1] <= _release(version) < _release(oldest):
         return None
     return (
-        f"{name} {version} is too old: tracing it needs {floor} or later, "
+        f"{name} {version} is too old: tracing it needs {oldest} or later, "
         f"so run `pip install -U {distribution}`"
     )
 
