@@ -13,7 +13,7 @@ from hrrstream.model._batch import Batch
 from hrrstream.model._categories import STEP
 from hrrstream.model._errors import Error, UsageError
 from hrrstream.model._text import format_duration
-from hrrstream.sources.native._cuda import LONGEST_BURST_NS, SHORTEST_BURST_NS, GpuPlan
+from hrrstream.sources.native._cuda_plan import LONGEST_BURST_NS, SHORTEST_BURST_NS, GpuPlan
 from hrrstream.store.format._burst_request import (
     BurstRequest,
     Cause,

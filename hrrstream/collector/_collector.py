@@ -21,7 +21,8 @@ from hrrstream.model._finding import Finding
 from hrrstream.sinks._registry import build_sinks
 from hrrstream.sources import _activation, _catalog
 from hrrstream.sources._source import Source
-from hrrstream.sources.native._cuda import CUDA, GpuPlan
+from hrrstream.sources.native._cuda import CUDA
+from hrrstream.sources.native._cuda_plan import GpuPlan
 from hrrstream.system._threads import OwnThread, refuse_green_threads, wait_shielded
 
 _MAX_DEVICES = 64

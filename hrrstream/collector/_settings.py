@@ -11,7 +11,7 @@ import msgspec
 from hrrstream.model._errors import UsageError
 from hrrstream.model._text import format_size, parse_duration, parse_size
 from hrrstream.sources._source import Source
-from hrrstream.sources.native._cuda import GpuPlan
+from hrrstream.sources.native._cuda_plan import GpuPlan
 
 DEFAULT_BUFFER_BYTES = 2 << 20
 _BUFFER_BYTES = range(8 << 10, (32 << 20) + 1)

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Iterable, Iterator
 
 from hrrstream.analysis._selection import Selection
-from hrrstream.diagnosis._digest import SCAN, Budget, Cut, Digest, Digester
+from hrrstream.diagnosis._digest import Cut, Digest
+from hrrstream.diagnosis._digester import SCAN, Budget, Digester
 from hrrstream.live._feed import FeedEnded, Gap
 from hrrstream.live._states import ProcessState
 from hrrstream.live.client._endpoint import Endpoint, open_feed

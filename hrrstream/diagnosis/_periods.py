@@ -6,7 +6,8 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from hrrstream.diagnosis._digest import WAITS, Name, Period, Role
-from hrrstream.diagnosis._job import Job, Subject
+from hrrstream.diagnosis._job import Job
+from hrrstream.diagnosis._subject import Subject
 
 FEWEST_STEPS = 5
 """With fewer steps than this, a lasting delay cannot be told from a chance one."""

@@ -8,8 +8,9 @@ from hrrstream.analysis.report._steps import StepGrid, StepRow
 from hrrstream.diagnosis._diagnose import diagnose_selection
 from hrrstream.diagnosis._digest import Period, Role
 from hrrstream.diagnosis._history import digest_selection
-from hrrstream.diagnosis._job import Job, Subject, jobs_of
+from hrrstream.diagnosis._job import Job, jobs_of
 from hrrstream.diagnosis._periods import common_shift, comparable_ranks
+from hrrstream.diagnosis._subject import Subject
 from hrrstream.live._states import Snapshot
 from hrrstream.live._stored import current_states
 from hrrstream.model._finding import Finding

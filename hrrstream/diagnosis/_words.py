@@ -7,7 +7,8 @@ from hrrstream.analysis._causes import is_library
 from hrrstream.analysis._caveats import name_ranks
 from hrrstream.analysis._status import format_fields
 from hrrstream.diagnosis._digest import Role, role_of
-from hrrstream.diagnosis._job import Subject, field, parse_members
+from hrrstream.diagnosis._job import parse_members
+from hrrstream.diagnosis._subject import Subject, field
 from hrrstream.live._causes import Frame
 from hrrstream.model._structs import Record
 from hrrstream.model._text import listed, plural

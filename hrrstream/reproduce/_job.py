@@ -94,7 +94,7 @@ def _is_alive(pid: int, start_ticks: int) -> bool:
 def recorded_job(
     command: list[str], mode: Mode, images: Path, direct_agent: Callable[[Agent], None]
 ) -> Iterator[RecordedJob]:
-    """`direct_agent` runs on a thread of its own for each process. The job is stopped at the end."""
+    """`direct_agent` runs on one thread for each process. The job is stopped at the end."""
     is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_DIRECTORY
     with contextlib.ExitStack() as stack:
         private = stack.enter_context(

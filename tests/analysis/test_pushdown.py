@@ -241,7 +241,7 @@ def test_released_captures(tmp_path, left_out):
 
 def test_summary_and_digest_of_arrow_files_lack_nothing(captures):
     from hrrstream.analysis._summary import summarize
-    from hrrstream.diagnosis._digest import Budget, Digester
+    from hrrstream.diagnosis._digester import Budget, Digester
     from hrrstream.diagnosis._history import digest_selection
 
     archive, arrow = (Selection(hs.open(captures / sink)) for sink in SUFFIXES)

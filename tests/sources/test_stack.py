@@ -11,7 +11,7 @@ import pytest
 from helpers import HRRSTREAM, cli, need_program, python_program, wait_until
 
 import hrrstream as hs
-from hrrstream.sources.collector._stack_schedule import TimeBudget, Schedule
+from hrrstream.sources.collector._stack_schedule import Schedule, TimeBudget
 from hrrstream.system._stacks import refusal_by_yama
 
 # One job holds every case, so that the tests wait for the five seconds only twice.

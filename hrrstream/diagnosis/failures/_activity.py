@@ -2,7 +2,7 @@
 
 import itertools
 
-from hrrstream.diagnosis._job import Subject
+from hrrstream.diagnosis._subject import Subject
 from hrrstream.diagnosis._words import name_stack, position
 from hrrstream.diagnosis.failures._waiting import STUCK_NS
 from hrrstream.model._categories import PROCESS

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from hrrstream.analysis._causes import gist_of
 from hrrstream.analysis._status import fate
-from hrrstream.diagnosis._job import Job, Subject, culprits, field
+from hrrstream.diagnosis._job import Job, culprits
+from hrrstream.diagnosis._subject import Subject, field
 from hrrstream.diagnosis._words import at_step, name_site, position, whereabouts, who
 from hrrstream.diagnosis.failures import _gpu
 from hrrstream.diagnosis.failures._deaths import Death, deaths_of, first_failures, was_told_to_end

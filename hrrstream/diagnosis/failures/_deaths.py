@@ -4,7 +4,8 @@ import re
 import signal
 from typing import NamedTuple
 
-from hrrstream.diagnosis._job import Job, Subject, field
+from hrrstream.diagnosis._job import Job
+from hrrstream.diagnosis._subject import Subject, field
 from hrrstream.diagnosis.failures._waiting import AFTERMATH_NS, failed_collectives
 from hrrstream.model._categories import CRASH, is_collective
 from hrrstream.model._structs import Record

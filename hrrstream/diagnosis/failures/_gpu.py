@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Iterator
 
 from hrrstream.diagnosis._digest import Curve
-from hrrstream.diagnosis._job import Job, Subject, field
+from hrrstream.diagnosis._job import Job
+from hrrstream.diagnosis._subject import Subject, field
 from hrrstream.model._categories import CRASH, GPU_HEALTH
 from hrrstream.model._structs import Record
 from hrrstream.model._text import format_size, listed, plural

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from hrrstream.analysis._caveats import name_ranks
 from hrrstream.analysis._status import place, waits_for_peers
-from hrrstream.diagnosis._job import Job, Subject
+from hrrstream.diagnosis._job import Job
+from hrrstream.diagnosis._subject import Subject
 from hrrstream.diagnosis._words import at_step
 from hrrstream.diagnosis.failures._activity import is_in_rendezvous
 from hrrstream.diagnosis.failures._roots import Wait, blame_roots

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from hrrstream.analysis._caveats import name_ranks
 from hrrstream.analysis._status import fate
-from hrrstream.diagnosis._job import Job, Subject
+from hrrstream.diagnosis._job import Job
+from hrrstream.diagnosis._subject import Subject
 from hrrstream.diagnosis._words import at_step, innermost_span, position, whereabouts
 from hrrstream.diagnosis.failures._activity import (
     GRACE_NS,

@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Iterator
 
 from hrrstream.diagnosis._digest import Role, role_of
-from hrrstream.diagnosis._job import Job, Subject, culprits
+from hrrstream.diagnosis._job import Job, culprits
+from hrrstream.diagnosis._subject import Subject
 from hrrstream.diagnosis._words import at_step, position, whereabouts, who
 from hrrstream.diagnosis.failures._activity import (
     idle_since,

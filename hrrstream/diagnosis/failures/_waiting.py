@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hrrstream.diagnosis._digest import Channel
-from hrrstream.diagnosis._job import Job, Subject, field, parse_members
+from hrrstream.diagnosis._job import Job, parse_members
+from hrrstream.diagnosis._subject import Subject, field
 from hrrstream.diagnosis._words import name_members
 from hrrstream.model._categories import COLLECTIVE, MPI_CALL
 from hrrstream.model._structs import Record

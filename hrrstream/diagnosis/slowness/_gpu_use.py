@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from hrrstream.diagnosis._digest import Gpu, Role
-from hrrstream.diagnosis._job import Subject
+from hrrstream.diagnosis._subject import Subject
 from hrrstream.model._text import counted
 
 _FEWEST_CALLS = 20

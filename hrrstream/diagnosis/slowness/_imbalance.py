@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from hrrstream.diagnosis._digest import Role
-from hrrstream.diagnosis._job import Job, Subject
+from hrrstream.diagnosis._job import Job
 from hrrstream.diagnosis._periods import (
     FEWEST_STEPS,
     Block,
@@ -15,6 +15,7 @@ from hrrstream.diagnosis._periods import (
     unevenness,
     warm,
 )
+from hrrstream.diagnosis._subject import Subject
 from hrrstream.diagnosis.slowness._straggler import LEAST_DELAY_NS, LEAST_SHARE
 from hrrstream.model._finding import Finding
 from hrrstream.model._text import format_duration

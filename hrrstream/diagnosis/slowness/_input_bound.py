@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hrrstream.diagnosis._digest import Name, Period, Role
-from hrrstream.diagnosis._job import Job, Subject
+from hrrstream.diagnosis._job import Job
 from hrrstream.diagnosis._periods import FEWEST_STEPS, warm
+from hrrstream.diagnosis._subject import Subject
 from hrrstream.diagnosis._words import name_work
 from hrrstream.diagnosis.slowness._gpu_use import gpu_uses
 from hrrstream.diagnosis.slowness._straggler import LEAST_DELAY_NS, LEAST_SHARE

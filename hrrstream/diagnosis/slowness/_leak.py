@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hrrstream.diagnosis._digest import Curve, Role
-from hrrstream.diagnosis._job import Job, Subject, culprits
+from hrrstream.diagnosis._job import Job, culprits
+from hrrstream.diagnosis._subject import Subject
 from hrrstream.diagnosis._words import who, who_and_where
 from hrrstream.model._categories import GPU_HEALTH, PROCESS
 from hrrstream.model._finding import Finding

@@ -6,8 +6,9 @@ from statistics import median
 from typing import NamedTuple
 
 from hrrstream.diagnosis._digest import WAITS, Period, Role
-from hrrstream.diagnosis._job import Job, Subject, culprits
+from hrrstream.diagnosis._job import Job, culprits
 from hrrstream.diagnosis._periods import FEWEST_STEPS, Block, self_times, warm
+from hrrstream.diagnosis._subject import Subject
 from hrrstream.diagnosis._words import who
 from hrrstream.diagnosis.slowness._straggler import LEAST_DELAY_NS
 from hrrstream.model._finding import Finding

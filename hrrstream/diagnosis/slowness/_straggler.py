@@ -10,7 +10,7 @@ from statistics import median, median_low
 from typing import NamedTuple
 
 from hrrstream.diagnosis._digest import WAITS, Role
-from hrrstream.diagnosis._job import Job, Subject, culprits
+from hrrstream.diagnosis._job import Job, culprits
 from hrrstream.diagnosis._periods import (
     FEWEST_STEPS,
     Block,
@@ -22,6 +22,7 @@ from hrrstream.diagnosis._periods import (
     unevenness,
     warm,
 )
+from hrrstream.diagnosis._subject import Subject
 from hrrstream.diagnosis._words import name_work, who
 from hrrstream.model._categories import FROM_ONE_RANK
 from hrrstream.model._finding import Finding

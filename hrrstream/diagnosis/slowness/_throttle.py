@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hrrstream.diagnosis._digest import Curve
-from hrrstream.diagnosis._job import Job, Subject, culprits, field
+from hrrstream.diagnosis._job import Job, culprits
+from hrrstream.diagnosis._subject import Subject, field
 from hrrstream.diagnosis._words import who, who_and_where
 from hrrstream.model._categories import GPU_HEALTH
 from hrrstream.model._finding import Finding
@@ -75,7 +76,7 @@ def _throttled(job: Job, *, by_fault: bool) -> list[_Throttled]:
             lengths: Counter[str] = Counter()
             for reason, _, length in intervals:
                 lengths[reason] += length
-            # Old readings are thinned out, so the intervals give only each reason's part of the total.
+            # Old readings are thinned out, so the intervals give only each reason's share.
             reasons = {reason: total * ns / whole for reason, ns in lengths.most_common()}
             if sum(reasons.values()) >= least:
                 curves = {x.name: x for x in readings if x.track == curve.track}

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from hrrstream._native import Placement, TableMaker
-from hrrstream.formats.importers._stage import Slot, Stage, pack, storable
+from hrrstream.formats.importers._stage import Slot, Stage
+from hrrstream.formats.importers._values import pack, storable
 from hrrstream.model._batch import Batch
 from hrrstream.model._builder import BatchBuilder
 from hrrstream.model._structs import Process

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from hrrstream._native import ScratchError
 from hrrstream.formats.importers._batches import StagedProcess, StagedProcesses
 from hrrstream.formats.importers._detect import inputs_under, read_input
-from hrrstream.formats.importers._stage import Slot, Stage, storable
+from hrrstream.formats.importers._stage import Slot, Stage
+from hrrstream.formats.importers._values import storable
 from hrrstream.formats.importers.reading._input import ByteReader, InputFile, UnknownFormat
 from hrrstream.model._errors import CaptureWarning, Error
 from hrrstream.model._frame import COMPACT_LEVEL

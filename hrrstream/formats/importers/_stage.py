@@ -9,22 +9,17 @@ import enum
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from hrrstream._native import EventLog, ScratchSpace
+from hrrstream.formats.importers._values import Fields, pack
 from hrrstream.formats.importers.reading._input import InputFile
 from hrrstream.model._categories import GPU_WORK, PROCESS
 
-LATEST = 2**62
-"""Times and durations stay below this, so that their sums fit in 64 bits."""
-MAX_DEPTH = 64
-
 Key = int | str
-Fields = dict[str, Any]
 
 _Row = TypeVar("_Row")
 
@@ -33,7 +28,6 @@ pragma journal_mode = off;
 pragma synchronous = off;
 pragma cache_size = -16384;
 """
-_ENCODER = msgspec.msgpack.Encoder(decimal_format="number")
 _CACHE_BYTES_PER_FILE = 4 << 20
 _EVENTS_PER_READ = 1 << 13
 
@@ -263,50 +257,5 @@ class SortedSpool:
             yield group, msgspec.msgpack.decode(value)
 
 
-def in_range(value: Any) -> int:
-    if not 0 <= int(value) < LATEST:
-        raise ValueError(f"{value} is out of range")
-    return int(value)
-
-
-def duration(input_file: InputFile, start: int, end: int, args: Fields) -> int | None:
-    if end >= start:
-        return end - start
-    input_file.notes["spans that end before they start, kept without a duration"] += 1
-    args["end_timestamp"] = end
-    return None
-
-
-def as_id(value: Any) -> int:
-    """Checks a pid or tid. Some writers make up negative ones."""
-    if not -(2**63) <= int(value) < 2**63:
-        raise ValueError(f"{value} is out of range")
-    return int(value)
-
-
 def gpu_track(device: object, stream: object) -> str:
     return f"GPU {device or 0} stream {stream or 0}"
-
-
-def pack(value: object) -> bytes:
-    try:
-        return _ENCODER.encode(value)
-    except (OverflowError, UnicodeEncodeError, RecursionError):
-        return _ENCODER.encode(storable(value))
-
-
-def storable(value: Any, depth: int = 0) -> Any:
-    """Returns `value` without what JSON allows and MessagePack does not."""
-    if isinstance(value, str):
-        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    if isinstance(value, int) and not -(2**63) <= value < 2**64:
-        return str(value)
-    if isinstance(value, Decimal):
-        return float(value)
-    if isinstance(value, dict | list) and depth > MAX_DEPTH:
-        return "(nested too deeply)"
-    if isinstance(value, dict):
-        return {storable(key): storable(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list):
-        return [storable(item, depth + 1) for item in value]
-    return value

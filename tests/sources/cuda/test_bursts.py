@@ -8,7 +8,7 @@ from sources.cuda.jobs import AS_13_0, SECOND, kernels, program
 
 import hrrstream as hs
 from hrrstream.collector._bursts import Bursts, StepTimes
-from hrrstream.sources.native._cuda import GpuPlan
+from hrrstream.sources.native._cuda_plan import GpuPlan
 from hrrstream.store.format._burst_request import BurstRequest
 
 

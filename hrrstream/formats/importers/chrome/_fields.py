@@ -3,7 +3,7 @@
 import zlib
 from typing import Any, NamedTuple
 
-from hrrstream.formats.importers._stage import Fields, storable
+from hrrstream.formats.importers._values import Fields, storable
 
 _UNDERSTOOD = frozenset({"ph", "name", "cat", "pid", "tid", "ts", "dur", "args", "bp"})
 

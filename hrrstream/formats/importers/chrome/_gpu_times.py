@@ -5,7 +5,8 @@ A single such kernel decides how busy the GPU seems to have been.
 
 import itertools
 
-from hrrstream.formats.importers._stage import LATEST, Stage
+from hrrstream.formats.importers._stage import Stage
+from hrrstream.formats.importers._values import LATEST
 from hrrstream.formats.importers.reading._input import InputFile
 from hrrstream.model._text import format_duration, printable
 from hrrstream.store.format._import_record import GPU_TIME_IS_DOUBTFUL

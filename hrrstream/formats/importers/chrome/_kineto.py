@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from hrrstream.formats.importers import _collectives as collectives
-from hrrstream.formats.importers._stage import Fields, Slot, Stage
+from hrrstream.formats.importers._stage import Slot, Stage
+from hrrstream.formats.importers._values import Fields
 
 BESIDE_STREAM = {"gpu_user_annotation": "annotations", "cuda_sync": "waits"}
 """These overlap a stream's work, so each has a track next to the stream's."""

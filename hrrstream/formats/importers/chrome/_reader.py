@@ -10,16 +10,8 @@ import msgspec
 
 from hrrstream._native import HeldArrows
 from hrrstream.formats.importers._importer import BARE_ARRAY, JsonImporter
-from hrrstream.formats.importers._stage import (
-    LATEST,
-    Fields,
-    Parenting,
-    Slot,
-    SortedSpool,
-    Stage,
-    gpu_track,
-    pack,
-)
+from hrrstream.formats.importers._stage import Parenting, Slot, SortedSpool, Stage, gpu_track
+from hrrstream.formats.importers._values import LATEST, Fields, pack
 from hrrstream.formats.importers.chrome import _kineto as kineto
 from hrrstream.formats.importers.chrome._fields import (
     Flow,

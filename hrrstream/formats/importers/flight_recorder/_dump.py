@@ -8,7 +8,7 @@ from typing import Annotated, Any, NoReturn
 
 import msgspec
 
-from hrrstream.formats.importers._stage import LATEST
+from hrrstream.formats.importers._values import LATEST
 from hrrstream.formats.importers.reading._input import ByteReader, InputFile, UnknownFormat
 from hrrstream.formats.importers.reading._json import JsonStream
 

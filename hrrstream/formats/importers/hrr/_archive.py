@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from hrrstream.formats.importers._importer import BinaryImporter, Listing
-from hrrstream.formats.importers._stage import LATEST, Fields, Parenting, Stage
+from hrrstream.formats.importers._stage import Parenting, Stage
+from hrrstream.formats.importers._values import LATEST, Fields
 from hrrstream.formats.importers.chrome._fields import whole_number
 from hrrstream.formats.importers.hrr import _calls as calls
 from hrrstream.formats.importers.reading._compression import uncompressed_name

@@ -4,7 +4,7 @@ import csv
 import struct
 from importlib import resources
 
-from hrrstream.formats.importers._stage import Fields
+from hrrstream.formats.importers._values import Fields
 
 OLDEST, NEWEST = 3, 14
 

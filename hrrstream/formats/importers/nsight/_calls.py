@@ -4,7 +4,8 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from hrrstream.formats.importers._stage import Fields, Parenting
+from hrrstream.formats.importers._stage import Parenting
+from hrrstream.formats.importers._values import Fields
 from hrrstream.formats.importers.nsight._export import Export
 from hrrstream.model._categories import MPI_CALL
 

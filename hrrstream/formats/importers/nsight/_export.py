@@ -9,7 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from hrrstream.formats.importers._stage import LATEST, Fields, Slot, Stage, duration
+from hrrstream.formats.importers._stage import Slot, Stage
+from hrrstream.formats.importers._values import LATEST, Fields, duration
 from hrrstream.formats.importers.reading._input import InputFile
 
 _STRINGS = "StringIds"

@@ -1,6 +1,7 @@
 """Kernels, copies, fills and graphs, with the names and fields that the `cuda` source gives."""
 
-from hrrstream.formats.importers._stage import Fields, Parenting, gpu_track
+from hrrstream.formats.importers._stage import Parenting, gpu_track
+from hrrstream.formats.importers._values import Fields
 from hrrstream.formats.importers.nsight._calls import take_correlation
 from hrrstream.formats.importers.nsight._export import Export, process_key
 

@@ -5,7 +5,8 @@ import re
 
 import msgspec
 
-from hrrstream.formats.importers._stage import Fields, Parenting
+from hrrstream.formats.importers._stage import Parenting
+from hrrstream.formats.importers._values import Fields
 from hrrstream.formats.importers.nsight._export import Export, process_key, thread_id
 from hrrstream.model._categories import MPI_CALL
 

@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from hrrstream.formats.importers._importer import CsvImporter
-from hrrstream.formats.importers._stage import LATEST, Fields, Stage
+from hrrstream.formats.importers._stage import Stage
+from hrrstream.formats.importers._values import LATEST, Fields
 from hrrstream.formats.importers.reading._csv import CsvTable, squash
 from hrrstream.formats.importers.reading._input import InputFile
 from hrrstream.formats.importers.rocprof._records import RecordStager

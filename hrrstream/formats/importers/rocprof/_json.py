@@ -6,7 +6,8 @@ from decimal import Decimal
 from typing import Any
 
 from hrrstream.formats.importers._importer import JsonImporter
-from hrrstream.formats.importers._stage import Fields, SortedSpool, Stage, in_range, storable
+from hrrstream.formats.importers._stage import SortedSpool, Stage
+from hrrstream.formats.importers._values import Fields, in_range, storable
 from hrrstream.formats.importers.reading._csv import LostDigits, parse_integer
 from hrrstream.formats.importers.reading._json import CutShort, JsonStream
 from hrrstream.formats.importers.rocprof._records import RecordStager

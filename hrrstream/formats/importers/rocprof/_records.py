@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from hrrstream.formats.importers._stage import Fields, Parenting, Slot, Stage, duration
+from hrrstream.formats.importers._stage import Parenting, Slot, Stage
+from hrrstream.formats.importers._values import Fields, duration
 
 _DOMAINS = {
     "HIP_": "hip",

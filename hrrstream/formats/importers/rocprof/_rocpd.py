@@ -12,7 +12,8 @@ from typing import Any
 import msgspec
 
 from hrrstream.formats.importers._importer import DatabaseImporter
-from hrrstream.formats.importers._stage import Fields, Parenting, Stage, as_id, in_range
+from hrrstream.formats.importers._stage import Parenting, Stage
+from hrrstream.formats.importers._values import Fields, as_id, in_range
 from hrrstream.formats.importers.reading._input import InputFile
 from hrrstream.formats.importers.rocprof._records import RecordStager, category_of
 from hrrstream.model._structs import KnownKind

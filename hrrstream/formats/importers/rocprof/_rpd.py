@@ -5,7 +5,8 @@ import sqlite3
 from typing import Any
 
 from hrrstream.formats.importers._importer import DatabaseImporter
-from hrrstream.formats.importers._stage import Fields, Parenting, Stage, as_id, in_range
+from hrrstream.formats.importers._stage import Parenting, Stage
+from hrrstream.formats.importers._values import Fields, as_id, in_range
 from hrrstream.formats.importers.reading._input import InputFile
 from hrrstream.formats.importers.rocprof._records import RecordStager
 
