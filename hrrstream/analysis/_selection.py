@@ -10,6 +10,7 @@ from hrrstream.analysis._caveats import losses, missing_ranks
 from hrrstream.model._batch import Batch
 from hrrstream.model._filter import Filter
 from hrrstream.model._structs import Process, with_valid_text
+from hrrstream.store.read._recording import Recording
 from hrrstream.store.read._scan import Scan
 
 _T = TypeVar("_T")
@@ -67,16 +68,18 @@ class Selection:
     def batches(
         self, process: Process, *, with_open_spans: bool = False, scan: Scan | None = None
     ) -> Iterator[Batch]:
-        scan = scan and scan.adding(self.filter.columns())
         for recording in self.capture._recordings_of(process):
-            for batch in recording.batches(
-                start_ts=self.filter.start_ts, end_ts=self.filter.end_ts, scan=scan
-            ):
-                self.advance(len(batch))
-                if len(batch := batch._filter(self.filter)):
-                    yield batch
+            yield from self.batches_in(recording, scan)
         if with_open_spans and (open_spans := self.open_spans(process)):
             yield open_spans
+
+    def batches_in(self, recording: Recording, scan: Scan | None = None) -> Iterator[Batch]:
+        wanted = self.filter
+        scan = scan and scan.adding(wanted.columns())
+        for batch in recording.batches(start_ts=wanted.start_ts, end_ts=wanted.end_ts, scan=scan):
+            self.advance(len(batch))
+            if len(batch := batch._filter(wanted)):
+                yield batch
 
     def pieces(self, process: Process) -> Iterator[Batch]:
         """Batches that stay small when written out as text."""

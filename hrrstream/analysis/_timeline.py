@@ -2,13 +2,12 @@
 
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hrrstream import _native
 from hrrstream.analysis._caveats import process_label, short_command
 from hrrstream.analysis._selection import Selection
-from hrrstream.model._batch import Batch
 from hrrstream.model._errors import CaptureWarning
 from hrrstream.model._structs import Process
 
@@ -18,24 +17,17 @@ def timeline_bytes(
     make_writer: Callable[[_native.WriterOptions], _native.TraceWriter],
     extent: tuple[int, int],
     scratch_directory: Path | None,
-    *,
-    exported: bool = True,
-    processes: Sequence[Process] | None = None,
-    earlier: Callable[[Process], Iterable[Batch]] = lambda process: (),
 ) -> Iterator[bytes]:
-    """The writer's output, piece by piece. Only an export has arrows, and says what it lacks.
-
-    `earlier` gives batches from before the window, of which the counter readings are taken.
-    """
-    processes = selection.processes if processes is None else processes
+    """The writer's output, piece by piece."""
+    processes = selection.processes
     several_hosts = len({process.host for process in processes}) > 1
     survey = selection.with_share(0.1)
-    reading = selection.with_share(0.4 if exported else 0.5)
+    reading = selection.with_share(0.4)
     with tempfile.TemporaryFile(dir=scratch_directory) as scratch:
         writer = make_writer(
             _native.WriterOptions(scratch.fileno(), selection.sort_memory, *extent)
         )
-        for process in processes if exported else ():
+        for process in processes:
             for batch in survey.batches(process, with_open_spans=True):
                 writer.survey(batch._table, process.process)
         for process in processes:
@@ -44,14 +36,12 @@ def timeline_bytes(
             for batch in reading.batches(process, with_open_spans=True):
                 writer.add(batch._table)
                 yield writer.take()
-            for batch in earlier(process):
-                writer.add_counters(batch._table)
             more = True
             while more:
                 before, more = writer.drained, writer.drain()
                 selection.advance((writer.drained - before) / 2)
                 yield writer.take()
-    for what, count in writer.left_out().items() if exported else ():
+    for what, count in writer.left_out().items():
         warnings.warn(
             f"the timeline leaves out {what} ({count:,}); `--format jsonl` keeps every row",
             CaptureWarning,

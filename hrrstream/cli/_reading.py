@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from hrrstream import _native
 from hrrstream.analysis._capture import SqlCapture
 from hrrstream.analysis._selection import Selection
 from hrrstream.analysis._window import resolve_window
@@ -54,6 +55,7 @@ def selection_from(arguments: argparse.Namespace, capture: SqlCapture) -> Filter
 
 def open_selection(arguments: argparse.Namespace) -> Selection:
     """Losses and missing ranks are said on stderr."""
+    _native.keep_freed_columns()
     capture = SqlCapture(*arguments.captures, raw_times=arguments.raw_times)
     return _narrowed(Selection(capture), arguments)
 
@@ -86,6 +88,7 @@ def reading(
 @contextlib.contextmanager
 def select_all(capture: SqlCapture, dask: str | None) -> Iterator[Selection]:
     """To be read here, or by the workers of the scheduler at that address."""
+    _native.keep_freed_columns()
     if dask is None:
         yield Selection(capture)
         return

@@ -2,10 +2,12 @@
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -117,7 +119,6 @@ void bind_analysis(nb::module_& module) {
            })
       .def("add",
            [](TraceWriter& self, const Table& table) { with_scratch([&] { self.add(table); }); })
-      .def("add_counters", &TraceWriter::add_counters, WithoutGil())
       .def("drain", [](TraceWriter& self) { return with_scratch([&] { return self.drain(); }); })
       .def("take",
            [](TraceWriter& self) {
@@ -126,6 +127,26 @@ void bind_analysis(nb::module_& module) {
            })
       .def_prop_ro("drained", &TraceWriter::drained)
       .def("left_out", &TraceWriter::left_out);
+
+  nb::class_<OverviewWriter>(module, "OverviewWriter")
+      .def("begin_process", &OverviewWriter::begin_process)
+      .def("survey", &OverviewWriter::survey, WithoutGil())
+      .def("late_rows", &OverviewWriter::late_rows)
+      .def("add_late", [](OverviewWriter& self, const Table& table,
+                          uint32_t part) { with_scratch([&] { self.add_late(table, part); }); })
+      .def(
+          "add",
+          [](OverviewWriter& self, std::shared_ptr<Table> table, uint32_t part) {
+            self.add(std::move(table), part);
+          },
+          WithoutGil())
+      .def("add_counters", &OverviewWriter::add_counters, WithoutGil())
+      .def("end_tables", &OverviewWriter::end_tables, WithoutGil())
+      .def("drain", [](OverviewWriter& self) { return with_scratch([&] { return self.drain(); }); })
+      .def("take", [](OverviewWriter& self) {
+        const std::string line = with_scratch([&] { return self.take(); });
+        return nb::bytes(line.data(), line.size());
+      });
 
   module.def(
       "csv_rows",

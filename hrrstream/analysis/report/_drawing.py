@@ -1,12 +1,13 @@
 """Chooses which processes the timeline draws and in how much detail, and has them encoded."""
 
+import tempfile
 from collections.abc import Container, Iterator
 
 import msgspec
 
 from hrrstream import _native
 from hrrstream.analysis._selection import Selection
-from hrrstream.analysis._timeline import timeline_bytes
+from hrrstream.analysis.report._feeding import feed
 from hrrstream.analysis.report._outcome import tone
 from hrrstream.live._states import ProcessState
 from hrrstream.model._batch import Batch
@@ -46,16 +47,14 @@ class Drawing:
         """False if the search for readings from before the window gave up."""
         processes = [state.process for state in self.states]
         budgets = _budgets(processes, blamed, most_blocks)
-        pieces = timeline_bytes(
-            selection,
-            lambda options: _native.overview_writer(options, budgets),
-            window,
-            None,
-            exported=False,
-            processes=processes,
-            earlier=self._earlier,
-        )
-        self.lines = b"".join(pieces)
+        with tempfile.TemporaryFile() as scratch:
+            options = _native.WriterOptions(scratch.fileno(), selection.sort_memory, *window)
+            writer, drawn = _native.overview_writer(options), []
+            for process in processes:
+                writer.begin_process(process.process, process.threads, budgets[process.process])
+                feed(writer, selection, process, self._earlier(process))
+                drawn.append(writer.take())
+        self.lines = b"".join(drawn)
         """One for each of `states`, as native_ring/analysis/overview/ writes them."""
         lines = msgspec.json.Decoder(_Line).decode_lines(self.lines)
         self.losses = {line.process: line.losses for line in lines}

@@ -9,8 +9,9 @@ from importlib import resources
 from hrrstream.analysis._caveats import name_ranks, process_label, short_command
 from hrrstream.analysis._selection import Selection
 from hrrstream.analysis._status import assess, fate
-from hrrstream.analysis._summary import SummaryTables, summarize
+from hrrstream.analysis._summary import SummaryTables
 from hrrstream.analysis.report import _causes as causes
+from hrrstream.analysis.report._background import summarizing
 from hrrstream.analysis.report._drawing import BLOCKS, Drawing
 from hrrstream.analysis.report._markup import text
 from hrrstream.analysis.report._outcome import facts, outcome, scope, tone
@@ -47,10 +48,11 @@ def render_report(
         end = max([end, *(state.as_of_ts for state in states if state.open)])
     # The axis counts from here, as `--start` does.
     origin = (selection.capture.time_range() or (start,))[0]
-    summary = summarize(selection.with_share(0.2))
 
     blame = {p: x for x in reversed(findings) if x.severity != "note" for p in x.processes}
-    drawing = Drawing(selection.with_share(0.8), states, blame, (start, end), most_blocks)
+    with summarizing(selection.with_share(0.2)) as finish_summary:
+        drawing = Drawing(selection.with_share(0.8), states, blame, (start, end), most_blocks)
+        summary = finish_summary()
     tables = Tables({state.process.process for state in drawing.states})
     sections = (
         causes.crashes(states)

@@ -43,13 +43,13 @@ class Fields {
   }
   bool has(Key key) const { return present_ >> key & 1; }
   std::optional<int64_t> integer(Key key) const {
-    return is(key, FieldType::integer) ? std::optional(values_[key].second) : std::nullopt;
+    return is(key, FieldType::integer) ? std::optional(values_[key].word) : std::nullopt;
   }
   std::string_view text(Key key) const {
-    return is(key, FieldType::text) ? table_.strings.at(values_[key].second) : "";
+    return is(key, FieldType::text) ? table_.strings.at(values_[key].word) : "";
   }
   bool is_true(Key key) const {
-    return is(key, FieldType::packed) ? table_.packed.at(values_[key].second) == "\xc3"
+    return is(key, FieldType::packed) ? table_.packed.at(values_[key].word) == "\xc3"
                                       : integer(key).value_or(0);
   }
 
@@ -59,11 +59,15 @@ class Fields {
   }
 
  private:
-  bool is(Key key, FieldType type) const { return has(key) && values_[key].first == type; }
+  bool is(Key key, FieldType type) const { return has(key) && values_[key].type == type; }
 
   const Table& table_;
   uint32_t present_ = 0;
-  std::pair<FieldType, int64_t> values_[kKeys];
+  // Only those that are present have a value. Clearing all would cost more than the rest of a row.
+  struct Value {
+    FieldType type;
+    int64_t word;
+  } values_[kKeys];
 };
 
 void note_duration(Digest::Name& name, int64_t duration) {

@@ -4,6 +4,8 @@
 #include <map>
 #include <utility>
 
+#include "analysis/nearly_sorted.hpp"
+
 namespace hrrs {
 namespace {
 
@@ -11,9 +13,9 @@ constexpr size_t kMostParentless = 1024;
 // Numbers rise at most so far at once, which keeps keys within an int64 and their shifts small.
 constexpr int64_t kMostNumber = int64_t(1) << 40;
 
-bool ends_first(const DigestSpan& a, const DigestSpan& b) {
+constexpr auto ends_first = [](const DigestSpan& a, const DigestSpan& b) {
   return a.end != b.end ? a.end < b.end : a.start > b.start;
-}
+};
 
 int precedence(Role role) {
   return role == Role::step ? 3 : role == Role::collective ? 2 : role == Role::named_wait;
@@ -68,13 +70,10 @@ bool Profile::ends_period(const DigestSpan& span) const {
 }
 
 void Profile::settle(size_t count_to_settle) {
-  const auto fresh = pending_.begin() + sorted_;
-  if (!std::is_sorted(fresh, pending_.end(), ends_first))
-    std::stable_sort(fresh, pending_.end(), ends_first);
-  std::inplace_merge(pending_.begin(), fresh, pending_.end(), ends_first);
-  if (!cadence_ || cadence_->role != Role::step) choose_cadence();
+  sort_nearly_sorted(pending_, ends_first);
+  if (waits_and_steps_ && (!cadence_ || cadence_->role != Role::step)) choose_cadence();
 
-  const Waits waits(pending_);
+  const Waits waits({pending_.data(), waits_and_steps_ ? pending_.size() : 0});
   const auto wait_until = [&](int64_t time) {
     waited_ += waits.between(settled_until_, time);
     settled_until_ = std::max(settled_until_, time);
@@ -91,6 +90,7 @@ void Profile::settle(size_t count_to_settle) {
   }
   for (size_t index = 0; index < count_to_settle; ++index) {
     const DigestSpan& span = pending_[index];
+    waits_and_steps_ -= is_wait_or_step(span.role);
     if (period_start_ && span.end <= earlier_start_) continue;
     first_start_ = std::min(first_start_, span.start);
     if (is_wait(span.role)) {
@@ -105,7 +105,6 @@ void Profile::settle(size_t count_to_settle) {
   }
   if (count_to_settle) wait_until(pending_[count_to_settle - 1].end);
   pending_.erase(pending_.begin(), pending_.begin() + count_to_settle);
-  sorted_ = pending_.size();
 }
 
 void Profile::add_work(const DigestSpan& span, const Waits& waits) {

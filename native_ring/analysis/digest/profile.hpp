@@ -33,6 +33,7 @@ class Profile {
 
   void add(const DigestSpan& span) {
     pending_.push_back(span);
+    waits_and_steps_ += is_wait_or_step(span.role);
     if (pending_.size() >= window_) settle(pending_.size() / 2);
   }
   // Without a cadence, all the time is one period of no steps.
@@ -45,6 +46,8 @@ class Profile {
   struct Finished {
     int64_t start, worked;
   };
+
+  static bool is_wait_or_step(Role role) { return is_wait(role) || role == Role::step; }
 
   void settle(size_t count);
   void choose_cadence();
@@ -61,7 +64,7 @@ class Profile {
   int least_precedence_;
   Fitness fitness_;
   std::vector<DigestSpan> pending_;
-  size_t sorted_ = 0;
+  size_t waits_and_steps_ = 0;  // among those; without any, several passes over them are spared
   std::vector<std::vector<Finished>> stacks_;  // by lane: the spans that have no parent so far
 
   std::optional<Cadence> cadence_;

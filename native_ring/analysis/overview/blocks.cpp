@@ -25,42 +25,21 @@ uint32_t Blocks::add_row() {
   return static_cast<uint32_t>(rows_.size() - 1);
 }
 
-bool Blocks::is_brief(const Item& item) const {
-  return item.look != kOpen && !item.pinned && !((item.end - item.start) >> shift_);
+void Blocks::drop_details(Block& block) {
+  add_hidden(block);
+  block.id = block.parent = block.parent_process = 0;
+  block.keys = kNoFields;
+  block.parent_outline = {};
+  field_bytes_ -= std::exchange(block.values, {}).size();
 }
 
-bool Blocks::absorb(Block& last, const Item& next, int64_t count, int64_t busy, bool mixed) {
-  if (last.start >> shift_ != next.start >> shift_ || !(last.count > 1 || is_brief(last)) ||
-      !(count > 1 || is_brief(next))) {
-    return false;
-  }
-  if (count == 1) add_hidden(next);
-  if (last.count == 1) {
-    add_hidden(last);
-    last.id = last.parent = last.parent_process = 0;
-    last.keys = kNoFields;
-    last.parent_outline = {};
-    field_bytes_ -= std::exchange(last.values, {}).size();
-  }
-  last.mixed |= mixed || last.name != next.name;
-  if (busy > last.busy) last.name = next.name;
-  last.end = std::max(last.end, next.end);
-  last.busy += busy;
-  last.count += count;
-  return true;
-}
-
-void Blocks::add(const Item& item, std::string_view values) {
-  const size_t mask = recent_.size() - 1;
-  if (item.id) recent_[item.id & mask] = {item.id, item.start, item.end, item.name, item.row};
+void Blocks::add_block(const Item& item, const Values& values) {
   std::vector<Block>& row = rows_[item.row];
   const int64_t busy = item.end - item.start;
-  if (!row.empty() && absorb(row.back(), item, 1, busy, false)) return;
-
-  const Outline& parent = recent_[item.parent & mask];
+  const Outline& parent = recent_[item.parent & (recent_.size() - 1)];
   const bool known = parent.id == item.parent && !item.parent_process;
-  row.push_back({item, 1, busy, false, known ? parent : Outline{}, std::string(values)});
-  field_bytes_ += values.size();
+  row.push_back({item, 1, busy, false, known ? parent : Outline{}, values()});
+  field_bytes_ += row.back().values.size();
   if (++count_ > limit_) coarsen();
   // Merging will yet free some of the room, so until the end the limit only bounds memory.
   if (field_bytes_ > 8 * field_budget_) limit_fields(4 * field_budget_);

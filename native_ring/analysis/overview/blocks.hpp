@@ -5,7 +5,9 @@
 // resolution starts at 1 ns and doubles whenever the blocks outgrow the budget.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,13 +30,16 @@ struct Item {
   bool pinned;
 };
 
+// Renders the values of an item's fields. Few items are asked, since most share a block.
+using Values = std::function<std::string()>;
+
 class Blocks {
  public:
   Blocks(size_t budget, size_t field_bytes, int64_t length);
 
   uint32_t add_row();
-  // In order of their starts. `values` are those of the item's fields.
-  void add(const Item& item, std::string_view values);
+  // In order of their starts.
+  void add(const Item& item, const Values& values);
   // For an item that is to be found but not drawn.
   void add_hidden(const Item& item) { stretches_.add(item.name, item.row, item.start, item.end); }
   void write(Output& out);
@@ -53,6 +58,8 @@ class Blocks {
 
   bool is_brief(const Item& item) const;
   bool absorb(Block& last, const Item& next, int64_t count, int64_t busy, bool mixed);
+  void drop_details(Block& block);
+  void add_block(const Item& item, const Values& values);
   void coarsen();
   void limit_fields(size_t bytes);
   void write_merged_parents(Output& out) const;
@@ -66,5 +73,34 @@ class Blocks {
   // A kernel's launch is short, so it is seldom a block of its own. It is looked up here, by id.
   std::vector<Outline> recent_;
 };
+
+// These run for every event, and a call would cost as much as their work.
+
+inline bool Blocks::is_brief(const Item& item) const {
+  return item.look != kOpen && !item.pinned && !((item.end - item.start) >> shift_);
+}
+
+inline bool Blocks::absorb(Block& last, const Item& next, int64_t count, int64_t busy, bool mixed) {
+  if (last.start >> shift_ != next.start >> shift_ || !(last.count > 1 || is_brief(last)) ||
+      !(count > 1 || is_brief(next))) {
+    return false;
+  }
+  if (count == 1) add_hidden(next);
+  if (last.count == 1) drop_details(last);
+  last.mixed |= mixed || last.name != next.name;
+  if (busy > last.busy) last.name = next.name;
+  last.end = std::max(last.end, next.end);
+  last.busy += busy;
+  last.count += count;
+  return true;
+}
+
+inline void Blocks::add(const Item& item, const Values& values) {
+  if (item.id)
+    recent_[item.id & (recent_.size() - 1)] = {item.id, item.start, item.end, item.name, item.row};
+  std::vector<Block>& row = rows_[item.row];
+  if (row.empty() || !absorb(row.back(), item, 1, item.end - item.start, false))
+    add_block(item, values);
+}
 
 }  // namespace hrrs::overview

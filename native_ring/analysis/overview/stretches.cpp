@@ -1,25 +1,21 @@
 #include "analysis/overview/stretches.hpp"
 
+#include <bit>
+
 namespace hrrs::overview {
 
-void Stretches::Stretch::include(const Stretch& other) {
-  start = std::min(start, other.start);
-  end = std::max(end, other.end);
-  count += other.count;
-}
+Stretches::Stretches(size_t budget, int64_t length)
+    : budget_(budget), limit_(budget), length_(length), latest_(std::bit_ceil(budget)) {}
 
-void Stretches::add(uint32_t name, uint32_t row, int64_t start, int64_t end) {
-  const Key key{name, row, std::max<int64_t>(start, 0) >> shift_};
-  auto& latest = latest_.try_emplace(uint64_t{name} << 32 | row, stretches_.end()).first->second;
-  if (latest == stretches_.end() || latest->first != key) {
-    latest = stretches_.try_emplace(key, Stretch{start, end, 0}).first;
-  }
+void Stretches::add_elsewhere(const Key& key, int64_t start, int64_t end,
+                              Map::value_type*& latest) {
+  latest = &*stretches_.try_emplace(key, Stretch{start, end, 0}).first;
   latest->second.include({start, end, 1});
   if (stretches_.size() > limit_) coarsen();
 }
 
 void Stretches::coarsen() {
-  latest_.clear();
+  std::ranges::fill(latest_, nullptr);
   while (stretches_.size() > budget_ * 3 / 4 && length_ >> shift_) {
     ++shift_;
     for (const auto& [key, stretch] : std::exchange(stretches_, {})) {

@@ -3,7 +3,6 @@
 namespace hrrs::overview {
 namespace {
 
-constexpr size_t kMostRows = 96;
 constexpr int64_t kSlightOverlap = 16;  // as a divisor of a span's length
 
 }  // namespace
@@ -25,26 +24,18 @@ std::optional<uint32_t> Strip::depth_in_first_lane(const Item& span) const {
 }
 
 Strip::Key Strip::key_of_span(const Item& span, Lanes::Place place) {
+  if (!place.number) return {0, 0, occupy(span, place.depth)};
   if (place.number >= lane_depths_.size()) lane_depths_.resize(place.number + 1);
   std::optional<uint32_t>& first = lane_depths_[place.number];
-  if (!place.depth) first = place.number ? depth_in_first_lane(span) : 0;
-  if (!first) return {0, place.number, place.depth};
-
-  uint32_t depth = *first + place.depth;
-  while (depth < busy_until_.size() && busy_until_[depth] > span.start) ++depth;
-  if (depth < kMostRows) {
-    if (depth >= busy_until_.size()) busy_until_.resize(depth + 1, span.start);
-    busy_until_[depth] = span.end;
-  }
-  return {0, 0, depth};
+  if (!place.depth) first = depth_in_first_lane(span);
+  return first ? Key{0, 0, occupy(span, *first + place.depth)} : Key{0, place.number, place.depth};
 }
 
-void Strip::add(Item item, Lanes::Place place, std::string_view values, Blocks& blocks) {
-  const bool instant = item.look == kMark || item.look == kLoss;
-  const Key key = instant ? Key{-item.look, 0, 0} : key_of_span(item, place);
+void Strip::add_to_row(const Key& key, Item& item, const Values& values, Blocks& blocks) {
+  const auto [order, lane, depth] = key;
   auto row = rows_.find(key);
   if (row == rows_.end()) {
-    if (!instant && (rows_.size() >= kMostRows || std::get<2>(key) >= kMostRows)) {
+    if (!order && (rows_.size() >= kMostRows || depth >= kMostRows)) {
       if (!overflow_) overflow_ = blocks.add_row();
       item.row = *overflow_;
       return blocks.add_hidden(item);
@@ -52,6 +43,7 @@ void Strip::add(Item item, Lanes::Place place, std::string_view values, Blocks& 
     row = rows_.emplace(key, blocks.add_row()).first;
   }
   item.row = row->second;
+  if (!order && !lane && depth == first_lane_rows_.size()) first_lane_rows_.push_back(item.row);
   blocks.add(item, values);
 }
 

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <list>
 #include <optional>
 
+#include "analysis/overview/arrivals.hpp"
 #include "analysis/overview/blocks.hpp"
 #include "analysis/overview/dictionary.hpp"
+#include "analysis/overview/ordering.hpp"
 #include "analysis/overview/readings.hpp"
 #include "analysis/overview/strip.hpp"
 #include "analysis/rows.hpp"
@@ -13,7 +16,7 @@
 namespace hrrs::overview {
 namespace {
 
-constexpr size_t kMostTimelines = 32, kMostCounters = 48, kBlocksALink = 2;
+constexpr size_t kMostTimelines = 32, kMostCounters = 48, kBlocksALink = 2, kDrainEvents = 1 << 17;
 constexpr size_t kShortText = 300, kLongText = 16 << 10, kMostLongNameBytes = 8 << 20;
 // The page's numbers are doubles, and differences from an earlier time would lose their last
 // digits.
@@ -37,36 +40,195 @@ struct Usage {
   bool pins_all = false, pins_longest = false;
 };
 
-// What waits in the sorter with each event. The values of its fields follow.
-struct Encoded {
-  uint32_t name;
-  int32_t keys : 30;
-  uint32_t is_loss : 1, has_remote_parent : 1;
-};
-struct RemoteParent {
-  int64_t process, id;
+// What the rows of one shape have in common. Each part is looked up when the first row needs it.
+struct Plan {
+  Kind kind;
+  uint32_t name = 0;
+  Usage* usage = nullptr;
+  std::optional<int32_t> keys[2] = {};  // without and with an external id
 };
 
-template <typename Plain>
-void put(std::string& bytes, const Plain& plain) {
-  bytes.append(reinterpret_cast<const char*>(&plain), sizeof plain);
+// A table while it is being read, or has events that wait for their turn.
+struct Source {
+  explicit Source(const Table& table) : table(table), rows(table) {
+    for (const Shape& shape : table.shapes) plans.push_back({shape.kind});
+  }
+
+  int64_t end_of(size_t row, Kind kind) const {
+    return kind == Kind::span ? reach_of(table, row) : table.ts[row];
+  }
+
+  const Table& table;
+  TraceRows rows;
+  std::vector<Plan> plans;
+  std::shared_ptr<const Table> owner = {};
+  size_t waiting = 0;
+};
+
+struct Event {
+  int64_t start, end;
+  Source* source;
+  uint32_t row, timeline;
+};
+
+// All that is drawn of an event but its times and values. For a late one it waits in the Sorter,
+// followed by the values.
+struct Details {
+  int64_t id, parent, parent_process;
+  Usage* usage;
+  uint32_t name, timeline;
+  int32_t keys;
+  Kind kind;
+};
+
+[[gnu::noinline]] std::string values_of(const TraceRow& row) {
+  std::string values;
+  for (const TraceField& field : row.fields) {
+    const size_t start = values.size(), most = std::max(kLongText, start + kShortText) - start;
+    append_value(values, field);
+    if (values.size() - start > most) {
+      values.replace(start, values.npos, shortened(&values[start], most));
+    }
+    values += kSeparator;
+  }
+  return values;
 }
 
-template <typename Plain>
-Plain take_front(std::string_view& bytes) {
-  Plain plain;
-  std::memcpy(&plain, bytes.data(), sizeof plain);
-  bytes.remove_prefix(sizeof plain);
-  return plain;
-}
+// All that starts anew with each process.
+struct ProcessState {
+  int64_t process;
+  size_t most_blocks, most_points;
+  Blocks blocks;
+  Timelines timelines;
+  Arrivals arrivals = {};
+  Lanes lanes = {};
+  std::map<uint32_t, Strip> strips = {};  // by timeline
+  std::vector<Strip*> lane_strips = {};
+  std::unordered_map<uint32_t, Usage> usages = {};
+  std::map<std::string, Counter> counters = {};
+  std::map<std::string, double> losses = {};
+  std::vector<Link> links = {};
+  bool counters_hidden = false, links_hidden = false, has_all_tables = false;
+  int64_t released = INT64_MIN;  // Events that start before this may have been drawn.
+};
 
-class Writer final : public TraceWriter {
+class Writer final : public OverviewWriter {
  public:
-  Writer(const WriterOptions& options, std::map<int64_t, OverviewBudget> budgets)
-      : TraceWriter(options.scratch_fd, options.sort_memory, kMostTimelines),
-        origin_(options.start),
+  explicit Writer(const WriterOptions& options)
+      : origin_(options.start),
         length_(offset(options.end)),
-        budgets_(std::move(budgets)) {}
+        late_(options.scratch_fd, options.sort_memory) {}
+
+  void begin_process(int64_t process, std::map<int64_t, std::string> threads,
+                     Budget budget) override {
+    const auto [blocks, field_bytes, points] = budget;
+    now_.reset(new ProcessState{process, blocks, points, Blocks(blocks, field_bytes, length_),
+                                Timelines(kMostTimelines, std::move(threads))});
+    late_state_ = kUnread;
+  }
+
+  void survey(const Table& table, uint32_t part) override {
+    Source source(table);
+    Timelines::Finder timeline(now_->timelines, table);
+    Arrivals::Batch& batch =
+        now_->arrivals.add(part, table.first_seq, table.next_seq(), table.rows());
+    for (size_t row = 0; row < table.rows(); ++row) {
+      if (!is_drawn(source.plans[table.shape[row]].kind)) continue;
+      const Plan& plan = plan_of(source, row);
+      const int64_t start = table.ts[row], end = source.end_of(row, plan.kind);
+      ++plan.usage->count;
+      if (end != kForever)
+        plan.usage->longest = std::max(plan.usage->longest, length_of(start, end));
+      timeline.of(row);  // They are numbered in this order, and not with the late rows first.
+      batch.note(start);
+    }
+  }
+
+  std::vector<LateRows> late_rows() override {
+    now_->arrivals.finish();
+    choose_pins();
+    std::vector<LateRows> found;
+    for (const Arrivals::Batch& x : now_->arrivals.batches()) {
+      if (x.has_late) found.emplace_back(x.stop.part, x.first_seq, x.stop.seq, *x.late_until);
+    }
+    return found;
+  }
+
+  void add_late(const Table& table, uint32_t part) override {
+    Source source(table);
+    Timelines::Finder timeline(now_->timelines, table);
+    std::string payload;
+    for_each_row(table, part, [&](size_t row, Kind kind, bool is_late) {
+      if (!is_late || !is_drawn(kind)) return;
+      const Details details = details_of(source, row, timeline.of(row));
+      payload.assign(reinterpret_cast<const char*>(&details), sizeof details);
+      if (details.keys != kFieldsLeftOut) payload += values_of(source.rows.at(row));
+      late_.add({table.ts[row], source.end_of(row, kind), payload});
+    });
+  }
+
+  void add(std::shared_ptr<const Table> owner, uint32_t part) override {
+    std::erase_if(sources_, [](const Source& source) { return !source.waiting; });
+    const Table& table = *owner;
+    Source& source = sources_.emplace_back(table);
+    source.owner = std::move(owner);
+    Timelines::Finder timeline(now_->timelines, table);
+    for_each_row(table, part, [&](size_t row, Kind kind, bool is_late) {
+      if (kind != Kind::span && kind != Kind::mark) add_other(source, row);
+      // A row that the survey could not read may come after its turn.
+      if (is_late || !is_drawn(kind) || table.ts[row] < now_->released) return;
+      ordering_.add(
+          {table.ts[row], source.end_of(row, kind), &source, uint32_t(row), timeline.of(row)});
+      ++source.waiting;
+    });
+    if (const Arrivals::Batch* next = now_->arrivals.from({part, table.next_seq()})) {
+      ordering_.release_before(now_->released = next->earliest);
+    }
+  }
+
+  void add_counters(const Table& table) override {
+    TraceRows rows(table);
+    for (size_t row = 0; row < table.rows(); ++row) {
+      if (table.shape_of(row).kind == Kind::counter) add_counter(rows.at(row));
+    }
+  }
+
+  void end_tables() override {
+    now_->has_all_tables = true;
+    ordering_.release_all();
+  }
+
+  [[gnu::flatten]] bool drain() override {
+    const Event* event = nullptr;
+    const Values late_values = [&] {
+      return std::string(next_late_.payload.substr(sizeof(Details)));
+    };
+    const Values own_values = [&] { return values_of(event->source->rows.at(event->row)); };
+    const Values no_values = [] { return std::string(); };
+    for (size_t count = 0; count < kDrainEvents; ++count) {
+      if (late_state_ == kUnread) late_state_ = late_.next(next_late_) ? kWaiting : kNoMore;
+      event = ordering_.next();
+      // Of two with the same times, the late one was stored last.
+      if (late_state_ == kWaiting &&
+          (event ? ordering_.precedes(next_late_, *event) : now_->has_all_tables)) {
+        Details details;
+        std::memcpy(&details, next_late_.payload.data(), sizeof details);
+        draw(next_late_.start, next_late_.end, details, late_values);
+        late_state_ = kUnread;
+      } else if (event) {
+        const Details details = details_of(*event->source, event->row, event->timeline);
+        draw(event->start, event->end, details,
+             details.keys > kFieldsLeftOut ? own_values : no_values);
+        --event->source->waiting;
+        ordering_.pop();
+      } else {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  std::string take() override;
 
  private:
   int64_t offset(int64_t ts) const {
@@ -74,176 +236,193 @@ class Writer final : public TraceWriter {
            std::min(length_of(ts, origin_), kFarthestBack);
   }
 
-  void write_process() override {
-    size_t field_bytes;
-    std::tie(most_blocks_, field_bytes, most_points_) = budgets_.at(process_.process);
-    blocks_.emplace(most_blocks_, field_bytes, length_);
-    strips_.clear();
-    lane_strips_.clear();
-    usages_.clear();
-    counters_.clear();
-    losses_.clear();
-    links_.clear();
-    counters_hidden_ = links_hidden_ = false;
+  template <typename Visit>
+  void for_each_row(const Table& table, uint32_t part, Visit visit) const {
+    const Arrivals::Batch* batch = nullptr;
+    for (size_t row = 0; row < table.rows(); ++row) {
+      const Position position{part, table.seq_of(row)};
+      if (!batch || batch->stop <= position) batch = now_->arrivals.from(position);
+      visit(row, table.shape_of(row).kind, batch && batch->is_late(table.ts[row]));
+    }
   }
 
-  void write_lane(Lanes::Place, const Timeline& timeline) override {
-    if (lane_strips_.empty()) choose_pins();
-    const auto strip =
-        strips_.try_emplace(&timeline, shortened(timeline.name, kShortText), timeline.is_thread);
-    lane_strips_.push_back(&strip.first->second);
-  }
-
-  // What people look for is rare or slow. Every event has been counted before the first is placed.
+  // What people look for is rare or slow.
   void choose_pins() {
     std::vector<std::pair<uint32_t, Usage*>> usages;
-    for (auto& [name, usage] : usages_) usages.emplace_back(name, &usage);
+    for (auto& [name, usage] : now_->usages) usages.emplace_back(name, &usage);
     std::ranges::sort(usages, {}, [](auto& x) { return std::pair(x.second->count, x.first); });
-    auto rare = static_cast<int64_t>(most_blocks_ / 8), slow = rare / 2;
+    auto rare = static_cast<int64_t>(now_->most_blocks / 8), slow = rare / 2;
     for (auto [name, usage] : usages) usage->pins_all = (rare -= usage->count) >= 0;
     std::ranges::sort(usages, {}, [](auto& x) { return std::pair(-x.second->longest, x.first); });
     for (auto [name, usage] : usages) usage->pins_longest = !usage->pins_all && --slow >= 0;
   }
 
   // A name is a JSON array of the category, the name, and whether that is cut short.
-  uint32_t name_number(const Row& row) {
-    key_.assign(row.category).append(1, '\xff').append(row.name);
+  uint32_t name_number(std::string_view category, std::string_view name) {
+    key_.assign(category).append(1, '\xff').append(name);
     return names_.number(key_, [&](Output out) {
       const size_t most = names_.bytes() < kMostLongNameBytes ? kLongText : kShortText;
       out.array([&] {
-        out.value(shortened(row.category, kShortText));
-        out.value(shortened(row.name, most));
-        out.value(row.name.size() > most);
+        out.value(shortened(category, kShortText));
+        out.value(shortened(name, most));
+        out.value(name.size() > most);
       });
     });
   }
 
-  int32_t keys_number(const Row& row) {
+  [[gnu::noinline]] int32_t keys_number(const TraceRow& row) {
     static_assert(kFieldsLeftOut == Dictionary::kNoRoom);
     if (row.fields.empty()) return kNoFields;
     key_.clear();
-    for (const Field& field : row.fields) key_.append(field.key).append(1, '\xff');
+    for (const TraceField& field : row.fields) key_.append(field.key).append(1, '\xff');
     return static_cast<int32_t>(keys_.number(key_, [&](Output out) {
       out.array([&] {
-        for (const Field& field : row.fields) out.value(shortened(field.key, kShortText));
+        for (const TraceField& field : row.fields) out.value(shortened(field.key, kShortText));
       });
     }));
   }
 
-  void encode(const Row& row, std::string& body) override {
-    const bool is_loss = row.kind == Kind::loss;
-    if (is_loss) losses_[shortened(row.name, kShortText)] += row.value;
-    const Encoded encoded{name_number(row), keys_number(row), is_loss, row.parent_process != 0};
-    Usage& usage = usages_[encoded.name];
-    ++usage.count;
-    if (row.end != kForever) usage.longest = std::max(usage.longest, length_of(row.ts, row.end));
-
-    put(body, encoded);
-    if (encoded.has_remote_parent) put(body, RemoteParent{row.parent_process, row.parent});
-    if (encoded.keys == kFieldsLeftOut) return;
-    const size_t stop = body.size() + kLongText;
-    for (const Field& field : row.fields) {
-      const size_t start = body.size(), most = std::max(stop, start + kShortText) - start;
-      append_value(body, field);
-      if (body.size() - start > most) body.replace(start, body.npos, shortened(&body[start], most));
-      body += kSeparator;
-    }
+  Plan& plan_of(Source& source, size_t row) {
+    Plan& plan = source.plans[source.table.shape[row]];
+    if (!plan.usage) [[unlikely]]
+      look_up(source, row, plan);
+    return plan;
   }
 
-  void write_event(const Event& event) override {
-    std::string_view body = event.body;
-    const auto encoded = take_front<Encoded>(body);
-    const auto parent =
-        encoded.has_remote_parent ? take_front<RemoteParent>(body) : RemoteParent{0, event.parent};
-    const Look look = event.instant           ? (encoded.is_loss ? kLoss : kMark)
-                      : event.end == kForever ? kOpen
-                                              : kSpan;
-    const int64_t start = offset(event.start);
-    Item item{.start = start,
-              .end = look == kOpen ? std::max(start, length_) : offset(event.end),
-              .id = event.instant ? 0 : event.id,
-              .parent = parent.id,
-              .parent_process = parent.process,
-              .name = encoded.name,
+  [[gnu::noinline]] void look_up(const Source& source, size_t row, Plan& plan) {
+    const Shape& shape = source.table.shape_of(row);
+    plan.name =
+        name_number(shown_category(source.table, shape), source.table.strings.at(shape.name));
+    plan.usage = &now_->usages[plan.name];
+  }
+
+  Details details_of(Source& source, size_t row, uint32_t timeline) {
+    const Table& table = source.table;
+    Plan& plan = plan_of(source, row);
+    std::optional<int32_t>& keys = plan.keys[table.external.at(row) != 0];
+    if (!keys) [[unlikely]]
+      keys = keys_number(source.rows.at(row));
+    return {table.id.at(row),
+            table.parent.at(row),
+            table.parent_process.at(row),
+            plan.usage,
+            plan.name,
+            timeline,
+            *keys,
+            plan.kind};
+  }
+
+  void draw(int64_t start, int64_t end, const Details& event, const Values& values) {
+    ProcessState& now = *now_;
+    const bool instant = event.kind != Kind::span;
+    while (now.lanes.take_ended(std::min(start, kForever - 1))) continue;
+    const Lanes::Place place = instant ? Lanes::Place{now.lanes.first_lane(event.timeline), 0, 0}
+                                       : now.lanes.place(event.timeline, end, event.id,
+                                                         event.parent_process ? 0 : event.parent);
+    if (place.lane == now.lane_strips.size()) [[unlikely]]
+      add_lane(event.timeline);
+
+    const Look look = instant           ? (event.kind == Kind::loss ? kLoss : kMark)
+                      : end == kForever ? kOpen
+                                        : kSpan;
+    Usage& usage = *event.usage;
+    const int64_t begins = offset(start);
+    Item item{.start = begins,
+              .end = look == kOpen ? std::max(begins, length_) : offset(end),
+              .id = instant ? 0 : event.id,
+              .parent = event.parent,
+              .parent_process = event.parent_process,
+              .name = event.name,
               .row = 0,
-              .keys = encoded.keys,
+              .keys = event.keys,
               .look = look,
-              .pinned = false};
-    Usage& usage = usages_[item.name];
-    item.pinned = usage.pins_all || (length_of(event.start, event.end) == usage.longest &&
-                                     std::exchange(usage.pins_longest, false));
-    lane_strips_[event.place.lane]->add(item, event.place, body, *blocks_);
+              .pinned = usage.pins_all || (length_of(start, end) == usage.longest &&
+                                           std::exchange(usage.pins_longest, false))};
+    now.lane_strips[place.lane]->add(item, place, values, now.blocks);
   }
 
-  void write_counter(const Row& row) override {
-    const std::string name = shortened(counter_name(row), kShortText);
-    if (counters_.size() >= kMostCounters && !counters_.contains(name)) {
-      counters_hidden_ = true;
+  [[gnu::noinline]] void add_lane(uint32_t number) {
+    const Timeline& timeline = now_->timelines[number];
+    const auto strip =
+        now_->strips.try_emplace(number, shortened(timeline.name, kShortText), timeline.is_thread);
+    now_->lane_strips.push_back(&strip.first->second);
+  }
+
+  [[gnu::noinline]] void add_other(Source& source, size_t index) {
+    const TraceRow row = source.rows.at(index);
+    if (row.kind == Kind::loss) now_->losses[shortened(row.name, kShortText)] += row.value;
+    if (row.kind == Kind::counter) add_counter(row);
+    if (row.kind == Kind::link) add_link(source.table.id.at(index), row);
+  }
+
+  void add_counter(const TraceRow& row) {
+    const std::string name = shortened(counter_names_.of(row), kShortText);
+    if (now_->counters.size() >= kMostCounters && !now_->counters.contains(name)) {
+      now_->counters_hidden = true;
       return;
     }
-    const Counter fresh{is_observed(row.category, false), Readings(most_points_)};
-    counters_.try_emplace(name, fresh).first->second.readings.add(offset(row.ts), row.value);
+    const Counter fresh{is_observed(row.category, false), Readings(now_->most_points)};
+    now_->counters.try_emplace(name, fresh).first->second.readings.add(offset(row.ts), row.value);
   }
 
-  void write_link(int64_t id, const Row& row) override {
-    links_hidden_ = links_.size() >= most_blocks_ / kBlocksALink;
-    if (links_hidden_) return;
+  void add_link(int64_t id, const TraceRow& row) {
+    now_->links_hidden = now_->links.size() >= now_->most_blocks / kBlocksALink;
+    if (now_->links_hidden) return;
     std::string fields;
     if (!row.fields.empty()) append_args(fields, row);
-    links_.push_back({id, row.parent, row.parent_process, shortened(fields, kShortText)});
-  }
-
-  void end_process() override {
-    Output out(out_);
-    const auto verbatim = [&](const std::string& json) { out.verbatim(json); };
-    out.object([&] {
-      out.member("process", process_.process);
-      out.list("names", names_.take_fresh(), verbatim);
-      out.list("keys", keys_.take_fresh(), verbatim);
-      out.list("strips", strips_, [&](const auto& entry) { entry.second.write(out); });
-      blocks_->write(out);
-      out.object("losses", [&] {
-        for (const auto& [cause, count] : losses_) out.member(cause, count);
-      });
-      out.member("linksHidden", links_hidden_);
-      out.list("links", links_, [&](const Link& link) {
-        out.array([&] {
-          for (const int64_t number : {link.id, link.other, link.other_process}) out.value(number);
-          out.value(link.fields);
-        });
-      });
-      out.member("countersHidden", counters_hidden_);
-      out.list("counters", counters_, [&](const auto& entry) {
-        out.object([&] {
-          out.member("name", entry.first);
-          out.member("observed", entry.second.observed);
-          out.object("readings", [&] { entry.second.readings.write(out); });
-        });
-      });
-    });
-    out_ += '\n';
+    now_->links.push_back({id, row.parent, row.parent_process, shortened(fields, kShortText)});
   }
 
   const int64_t origin_, length_;
-  const std::map<int64_t, OverviewBudget> budgets_;
   Dictionary names_, keys_;
+  CounterNames counter_names_;
   std::string key_;
+  std::unique_ptr<ProcessState> now_;
 
-  size_t most_blocks_ = 0, most_points_ = 0;
-  std::optional<Blocks> blocks_;
-  std::map<const Timeline*, Strip> strips_;
-  std::vector<Strip*> lane_strips_;
-  std::unordered_map<uint32_t, Usage> usages_;
-  std::map<std::string, Counter> counters_;
-  std::map<std::string, double> losses_;
-  std::vector<Link> links_;
-  bool counters_hidden_ = false, links_hidden_ = false;
+  Ordering<Event> ordering_;
+  std::list<Source> sources_;
+  Sorter late_;
+  Sorter::Event next_late_{};
+  enum { kUnread, kWaiting, kNoMore } late_state_ = kUnread;  // of `next_late_`
 };
+
+std::string Writer::take() {
+  ProcessState& now = *now_;
+  std::string line;
+  Output out(line);
+  const auto verbatim = [&](const std::string& json) { out.verbatim(json); };
+  out.object([&] {
+    out.member("process", now.process);
+    out.list("names", names_.take_fresh(), verbatim);
+    out.list("keys", keys_.take_fresh(), verbatim);
+    out.list("strips", now.strips, [&](const auto& entry) { entry.second.write(out); });
+    now.blocks.write(out);
+    out.object("losses", [&] {
+      for (const auto& [cause, count] : now.losses) out.member(cause, count);
+    });
+    out.member("linksHidden", now.links_hidden);
+    out.list("links", now.links, [&](const Link& link) {
+      out.array([&] {
+        for (const int64_t number : {link.id, link.other, link.other_process}) out.value(number);
+        out.value(link.fields);
+      });
+    });
+    out.member("countersHidden", now.counters_hidden);
+    out.list("counters", now.counters, [&](const auto& entry) {
+      out.object([&] {
+        out.member("name", entry.first);
+        out.member("observed", entry.second.observed);
+        out.object("readings", [&] { entry.second.readings.write(out); });
+      });
+    });
+  });
+  line += '\n';
+  return line;
+}
 
 }  // namespace
 }  // namespace hrrs::overview
 
-std::unique_ptr<hrrs::TraceWriter> hrrs::overview_writer(
-    const WriterOptions& options, std::map<int64_t, OverviewBudget> budgets) {
-  return std::make_unique<overview::Writer>(options, std::move(budgets));
+std::unique_ptr<hrrs::OverviewWriter> hrrs::overview_writer(const WriterOptions& options) {
+  return std::make_unique<overview::Writer>(options);
 }

@@ -4,17 +4,38 @@
 #include <map>
 #include <memory>
 #include <tuple>
+#include <vector>
 
 #include "analysis/timeline/formats.hpp"
 
 namespace hrrs {
 
-// About how many blocks a process may have, how many bytes of fields, and how many points a
-// counter.
-using OverviewBudget = std::tuple<size_t, size_t, size_t>;
+// It reads each process twice, for the reason in arrivals.hpp. For each, call `begin_process`;
+// `survey` all its tables; `add_late` those with the `late_rows`; `add` them all, with `drain`
+// after each until that returns false; `end_tables`, `drain` likewise, and `take`.
+class OverviewWriter {
+ public:
+  // About how many blocks a process may have, how many bytes of fields, and how many points a
+  // counter.
+  using Budget = std::tuple<size_t, size_t, size_t>;
+  // A part, a range of seq in it, and a time after which none of the late rows there starts.
+  using LateRows = std::tuple<uint32_t, int64_t, int64_t, int64_t>;
 
-// `budgets` has every process to come. Times are from `options.start`.
-std::unique_ptr<TraceWriter> overview_writer(const WriterOptions& options,
-                                             std::map<int64_t, OverviewBudget> budgets);
+  virtual ~OverviewWriter() = default;
+
+  virtual void begin_process(int64_t process, std::map<int64_t, std::string> threads, Budget) = 0;
+  // It needs only `ts`, `dur`, `tid`, `track` and the shapes' kinds, categories and names.
+  virtual void survey(const Table& table, uint32_t part) = 0;
+  virtual std::vector<LateRows> late_rows() = 0;
+  virtual void add_late(const Table& table, uint32_t part) = 0;
+  virtual void add(std::shared_ptr<const Table> table, uint32_t part) = 0;
+  virtual void add_counters(const Table& table) = 0;  // and no other row
+  virtual void end_tables() = 0;
+  virtual bool drain() = 0;
+  virtual std::string take() = 0;
+};
+
+// Times are from `options.start`.
+std::unique_ptr<OverviewWriter> overview_writer(const WriterOptions& options);
 
 }  // namespace hrrs

@@ -8,6 +8,8 @@
 #include <system_error>
 #include <tuple>
 
+#include "analysis/nearly_sorted.hpp"
+
 namespace hrrs {
 namespace {
 
@@ -25,8 +27,7 @@ void Sorter::add(const Event& event) {
 }
 
 void Sorter::sort() {
-  // Stable, and on events that are nearly in order also faster than std::sort.
-  std::stable_sort(keys_.begin(), keys_.end(), [](const Key& a, const Key& b) {
+  sort_nearly_sorted(keys_, [](const Key& a, const Key& b) {
     return a.start != b.start ? a.start < b.start : a.end > b.end;
   });
 }

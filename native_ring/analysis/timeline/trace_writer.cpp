@@ -1,19 +1,15 @@
 #include "analysis/timeline/trace_writer.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
 #include "analysis/rows.hpp"
-#include "analysis/timeline/json.hpp"
 
 namespace hrrs {
 namespace {
 
 constexpr int32_t kLargestPid = 1 << 22;
-constexpr size_t kDrainEvents = 1 << 15, kMostCounterNames = 1 << 18;
-constexpr uint32_t kUnknown = ~0u;
-constexpr std::string_view kOthers = "(other threads and tracks)";
+constexpr size_t kDrainEvents = 1 << 15;
 
 }  // namespace
 
@@ -41,83 +37,22 @@ void TraceWriter::begin_process(Process process) {
   ++processes_;
   lanes_ = {};
   lanes_written_ = 0;
-  timelines_.clear();
-  by_tid_.clear();
-  by_track_.clear();
+  timelines_ = {most_timelines_, process_.threads};
   write_process();
 }
 
-uint32_t TraceWriter::thread_timeline(int64_t tid) {
-  if (const auto known = by_tid_.find(tid); known != by_tid_.end()) return known->second;
-  if (by_tid_.size() >= most_timelines_) return track_timeline(kOthers);
-  const auto named = process_.threads.find(tid);
-  timelines_.push_back(
-      {named == process_.threads.end() ? "thread " + std::to_string(tid) : named->second, true,
-       tid});
-  return by_tid_[tid] = static_cast<uint32_t>(timelines_.size() - 1);
-}
-
-uint32_t TraceWriter::track_timeline(std::string_view name) {
-  const std::string key(name);
-  if (const auto known = by_track_.find(key); known != by_track_.end()) return known->second;
-  // A crowd of tasks must not push out the GPU's streams.
-  const size_t most =
-      most_timelines_ * (name.starts_with("GPU ") || name == kProcessCategory ? 2 : 1);
-  if (by_track_.size() >= most && name != kOthers) return track_timeline(kOthers);
-  timelines_.push_back({key, false, 0});
-  return by_track_[key] = static_cast<uint32_t>(timelines_.size() - 1);
-}
-
-void TraceWriter::add_rows(const Table& table, bool only_counters) {
-  std::vector<size_t> cursors(table.fields.size());
-  std::vector<uint32_t> by_string(table.strings.size(), kUnknown);
-  std::vector<Field> fields;
+void TraceWriter::add(const Table& table) {
+  TraceRows rows(table);
+  Timelines::Finder timeline(timelines_, table);
   for (size_t index = 0; index < table.rows(); ++index) {
-    const Shape& shape = table.shapes[table.shape[index]];
-    fields.clear();
-    for (const uint32_t number : shape.fields) {
-      const FieldColumn& column = table.fields[number];
-      Field field{table.strings.at(column.key), column.type, column.values[cursors[number]++], {}};
-      if (field.type == FieldType::text) field.bytes = table.strings.at(field.word);
-      if (field.type == FieldType::packed) field.bytes = table.packed.at(field.word);
-      fields.push_back(field);
-    }
-    if (only_counters && shape.kind != Kind::counter) continue;
-    const bool loss = shape.kind == Kind::loss;
-    const bool drawn = loss || shape.kind == Kind::span || shape.kind == Kind::mark;
+    const Shape& shape = table.shape_of(index);
     if (shape.kind == Kind::retire) {
       ++left_out_["retirements"];
-    } else if (!drawn && !fields.empty()) {
+    } else if (!is_drawn(shape.kind) && !shape.fields.empty()) {
       ++left_out_["the fields of counter readings and links"];
     }
-    if (const uint32_t external = table.external.at(index)) {
-      const bool taken = std::ranges::count(fields, "external", &Field::key);
-      fields.push_back({taken ? "hrrstream.external" : "external", FieldType::text, 0,
-                        table.strings.at(external)});
-    }
-    if (loss) fields.push_back({"lost", FieldType::real, table.value.at(index), {}});
-    const uint32_t track = table.track.at(index);
-    const Row row{shape.kind,
-                  table.ts[index],
-                  shape.kind == Kind::span ? reach_of(table, index) : table.ts[index],
-                  table.parent.at(index),
-                  table.parent_process.at(index),
-                  loss ? "loss" : table.strings.at(shape.category),
-                  table.strings.at(shape.name),
-                  table.strings.at(track),
-                  std::bit_cast<double>(table.value.at(index)),
-                  fields};
-
-    if (row.kind == Kind::counter) write_counter(row);
-    if (row.kind == Kind::link) write_link(table.id.at(index), row);
-    if (!drawn) continue;
-    if (track && by_string[track] == kUnknown) by_string[track] = track_timeline(row.track);
-    // The span of a whole life would push the main thread's stack down, and make it look busy.
-    const bool of_process = table.strings.at(shape.category) == kProcessCategory;
-    queue(table, index, row,
-          track        ? by_string[track]
-          : of_process ? track_timeline(kProcessCategory)
-                       : thread_timeline(table.tid[index]));
+    if (shape.kind == Kind::counter) write_counter(rows.at(index));
+    if (is_drawn(shape.kind)) queue(table, index, rows.at(index), timeline.of(index));
   }
 }
 
@@ -151,7 +86,6 @@ bool TraceWriter::drain() {
   for (size_t count = 0; count < kDrainEvents; ++count, ++drained_) {
     if (!sorter_.next(sorted)) {
       end_spans(kForever);
-      end_process();
       return false;
     }
     Header header;
@@ -174,44 +108,6 @@ bool TraceWriter::drain() {
                  arrows.last(header.arriving)});
   }
   return true;
-}
-
-std::string TraceWriter::counter_name(const Row& row) {
-  std::string name(row.name);
-  if (!row.track.empty()) name.append(" (").append(row.track).append(")");
-  if (counter_categories_.size() >= kMostCounterNames) counter_categories_.clear();
-  if (counter_categories_.try_emplace(name, row.category).first->second != row.category) {
-    name.append(" [").append(row.category).append("]");
-  }
-  return name;
-}
-
-void TraceWriter::append_value(std::string& out, const Field& field) {
-  switch (field.type) {
-    case FieldType::integer:
-      append_json_integer(out, field.word);
-      break;
-    case FieldType::real:
-      append_json_real(out, std::bit_cast<double>(field.word));
-      break;
-    case FieldType::text:
-      append_json_string(out, field.bytes);
-      break;
-    case FieldType::packed:
-      append_json_packed(out, field.bytes);
-      break;
-  }
-}
-
-void TraceWriter::append_args(std::string& out, const Row& row) {
-  out += '{';
-  for (const Field& field : row.fields) {
-    if (&field != row.fields.data()) out += ',';
-    append_json_string(out, field.key);
-    out += ':';
-    append_value(out, field);
-  }
-  out += '}';
 }
 
 }  // namespace hrrs

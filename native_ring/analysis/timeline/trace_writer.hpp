@@ -7,7 +7,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 #include <vector>
@@ -15,6 +14,8 @@
 #include "analysis/timeline/flows.hpp"
 #include "analysis/timeline/lanes.hpp"
 #include "analysis/timeline/sorter.hpp"
+#include "analysis/timeline/timelines.hpp"
+#include "analysis/timeline/trace_row.hpp"
 #include "columns/table.hpp"
 
 namespace hrrs {
@@ -35,8 +36,7 @@ class TraceWriter {
 
   void survey(const Table& table, int64_t process) { flows_.survey(table, process); }
   void begin_process(Process process);
-  void add(const Table& table) { add_rows(table, false); }
-  void add_counters(const Table& table) { add_rows(table, true); }  // and no other row
+  void add(const Table& table);
   bool drain();
   std::string take() { return std::exchange(out_, {}); }
 
@@ -47,25 +47,8 @@ class TraceWriter {
  protected:
   static constexpr std::string_view kCrowdedArrows = "arrows past the limit of memory";
 
-  struct Field {
-    std::string_view key;
-    FieldType type;
-    int64_t word;            // an integer, or a double's bits
-    std::string_view bytes;  // text or MessagePack
-  };
-  struct Row {
-    Kind kind;
-    int64_t ts, end;  // kForever for a span that never ended
-    int64_t parent, parent_process;
-    std::string_view category, name, track;
-    double value;
-    std::span<const Field> fields;  // with the external id and a loss's count among them
-  };
-  struct Timeline {
-    std::string name;
-    bool is_thread;
-    int64_t tid;
-  };
+  using Field = TraceField;
+  using Row = TraceRow;
   struct Event {
     int64_t start, end;  // kForever for a span that never ended
     int64_t id, parent;  // 0 for a parent in another process
@@ -82,14 +65,8 @@ class TraceWriter {
   virtual void write_event(const Event& event) = 0;
   virtual void write_end(Lanes::Ended) {}
   virtual void write_counter(const Row& row) = 0;
-  // For a format that keeps links themselves, and not only their arrows.
-  virtual void write_link(int64_t /*id*/, const Row&) {}
-  virtual void end_process() {}
 
-  static void append_args(std::string& out, const Row& row);  // the fields as a JSON object
-  static void append_value(std::string& out, const Field& field);
-  // Viewers tell counters apart by name alone.
-  std::string counter_name(const Row& row);
+  std::string counter_name(const Row& row) { return counter_names_.of(row); }
 
   // Viewers take pids and tids to be unique, which across hosts and containers they are not.
   // This gives `wanted` if it is still free, and otherwise a number that Linux never uses.
@@ -108,9 +85,6 @@ class TraceWriter {
     uint32_t timeline, leaving, arriving, instant;
   };
 
-  void add_rows(const Table& table, bool only_counters);
-  uint32_t thread_timeline(int64_t tid);
-  uint32_t track_timeline(std::string_view name);
   void queue(const Table& table, size_t index, const Row& row, uint32_t timeline);
   void end_spans(int64_t now);
 
@@ -118,10 +92,8 @@ class TraceWriter {
   Flows flows_;
   Lanes lanes_;
   size_t most_timelines_;
-  std::vector<Timeline> timelines_;
-  std::unordered_map<int64_t, uint32_t> by_tid_;
-  std::unordered_map<std::string, uint32_t> by_track_;
-  std::unordered_map<std::string, std::string> counter_categories_;  // the first with each name
+  Timelines timelines_{0, {}};
+  CounterNames counter_names_;
   uint32_t lanes_written_ = 0;
   std::unordered_set<int32_t> numbers_;
   int32_t spare_number_ = 1 << 23;

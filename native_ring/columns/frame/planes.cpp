@@ -128,14 +128,25 @@ void join_planes(std::span<const Plane> planes, Transform transform, uint64_t ba
   for (size_t plane = 0; plane < planes.size(); ++plane) {
     if (!planes[plane].bytes) constants |= uint64_t{planes[plane].constant} << 8 * plane;
   }
+  const auto first_varying = size_t(std::ranges::find_if(planes, &Plane::bytes) - planes.begin());
+  if (first_varying == planes.size()) {  // A thread's id is constant, and span ids count up.
+    const uint64_t word = base + (transform == Transform::zigzag ? unzigzag(constants) : constants);
+    const uint64_t step = transform == Transform::offset ? 0 : word;
+    return vectorized([=] {
+      uint64_t next = transform == Transform::offset ? word : values.data()[-1] + word;
+      for (int64_t& value : values) value = int64_t(next), next += step;
+    });
+  }
   vectorized([=] {
-    uint64_t words[kChunk];
+    alignas(32) uint64_t words[kChunk];
     for (size_t start = 0; start < values.size(); start += kChunk) {
       const size_t count = std::min(kChunk, values.size() - start);
-      std::fill_n(words, count, constants);
-      for (size_t plane = 0; plane < planes.size(); ++plane) {
+      const uint8_t* in = planes[first_varying].bytes + start;
+      for (size_t i = 0; i < count; ++i)
+        words[i] = constants | uint64_t{in[i]} << 8 * first_varying;
+      for (size_t plane = first_varying + 1; plane < planes.size(); ++plane) {
         if (!planes[plane].bytes) continue;
-        const uint8_t* in = planes[plane].bytes + start;
+        in = planes[plane].bytes + start;
         for (size_t i = 0; i < count; ++i) words[i] |= uint64_t{in[i]} << 8 * plane;
       }
       int64_t* x = values.data() + start;
@@ -146,6 +157,7 @@ void join_planes(std::span<const Plane> planes, Transform transform, uint64_t ba
         for (size_t i = 0; i < count; ++i) x[i] = int64_t(words[i] + base);
       } else {
         uint64_t sum = uint64_t(x[-1]);
+#pragma GCC unroll 4
         for (size_t i = 0; i < count; ++i) x[i] = int64_t(sum += words[i] + base);
       }
     }
