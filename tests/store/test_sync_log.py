@@ -6,7 +6,7 @@ import shutil
 
 import pyarrow
 import pytest
-from stored import KINDS, Sinks, disk_usage, read, readings, rows_of
+from stored import KINDS, Sinks, disk_usage, read, readings, rows_of, store, stream
 
 from hrrstream import Capture, CaptureWarning
 from hrrstream.store.format._collectors import CollectorInfo, write_collector
@@ -158,6 +158,28 @@ def test_the_log_mends_a_hole_and_its_own_torn_end_is_no_damage(tmp_path, disk, 
     repair(cut)
     with pytest.warns(CaptureWarning, match="is damaged"):
         assert sorted_rows(cut) == rows_until(10) and not Capture(cut).lost
+
+
+def test_repair_also_mends_a_run_whose_pid_came_again_after_the_power_cut(tmp_path, disk):
+    with Collecting(disk.output, ["archive"]) as sinks:
+        for batches in SECONDS[:3]:
+            sinks.second(batches)
+        cut = disk.after_power_cut(tmp_path / "cut")
+    write_collector(cut, CollectorInfo(id="next", host="example", pid=1, ended_ts=1))
+    store(cut, stream(1, process=9, pid=1005, collector="next"), collector="next")
+    (earlier,) = Capture(cut)._inventory.set_aside
+    repair(cut)
+    assert sorted_rows(earlier) == rows_until(3)[-3:]
+
+
+def test_another_host_reads_from_the_log_what_the_files_do_not_show_yet(tmp_path, disk):
+    with Collecting(disk.output, ["arrow"]) as sinks:
+        for batches in SECONDS[:6]:
+            sinks.second(batches)
+        seen = disk.after_power_cut(tmp_path / "seen")
+    shutil.copy(next(disk.output.glob("*/collector-*")), seen / "example")  # A fresh heartbeat.
+    assert sorted_rows(seen) == rows_until(6) and not read(seen)[1]
+    assert [span.name for span in Capture(seen).open_spans(3)] == ["after 5"]
 
 
 def test_files_are_synced_themselves_if_the_log_cannot_be_written(tmp_path, disk):

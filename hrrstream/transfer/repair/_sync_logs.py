@@ -1,17 +1,17 @@
 """Putting back the batches that a power cut took from the events files, from the sync logs."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from hrrstream.model._batch import Batch
 from hrrstream.model._ranges import Ranges
 from hrrstream.model._text import counted
-from hrrstream.store.format._layout import READABLE, host_entries
-from hrrstream.store.format._sync_log import segments_in
+from hrrstream.store.format._layout import PROCESS_DIRECTORY, READABLE, host_entries, safe_name
+from hrrstream.store.format._sync_log import read_log, segments_in
 from hrrstream.store.read._events_file import ignore
-from hrrstream.store.read._inventory import Inventory
 from hrrstream.store.read._recording import Recording
-from hrrstream.store.read._stored_directory import StoredDirectory
+from hrrstream.store.read._stored_directory import StoredDirectory, open_directory
 from hrrstream.system._directory import Directory
 from hrrstream.transfer._writer import CaptureWriter
 
@@ -19,7 +19,7 @@ from hrrstream.transfer._writer import CaptureWriter
 def replay_sync_logs(output: Path) -> list[str]:
     """Call it after `trim_tails`. Returns a sentence for each sink that lacked rows."""
     lacking: dict[str, list[Batch]] = defaultdict(list)
-    for recording in Inventory([output], quiet=True).recordings:
+    for recording in _logged_recordings(output):
         if logged := recording.logged_batches():
             directory = recording.directories[0]
             suffixes = {counts.suffix for counts in directory.manifest.sinks.values()}
@@ -35,6 +35,18 @@ def replay_sync_logs(output: Path) -> list[str]:
         if rows := sum(map(len, batches)):
             notes.append(f"restored {counted(rows, 'row')} of the sink {sink} from the sync log")
     return notes
+
+
+def _logged_recordings(output: Path) -> Iterator[Recording]:
+    """They include what readers leave out, such as an earlier run's whose pid came again."""
+    for host, names in host_entries(output):
+        logs = {name: read_log(host, segments) for name, segments in segments_in(names).items()}
+        for name in filter(PROCESS_DIRECTORY.fullmatch, names if logs else ()):
+            if directory := open_directory(host / name):
+                recording = Recording(directory, ignore)
+                frames = logs.get(safe_name(recording.collector), {})
+                recording.logged = frames.get(directory.manifest.process, [])
+                yield recording
 
 
 def _lacking(directory: StoredDirectory, suffix: str, logged: list[Batch]) -> list[Batch]:
