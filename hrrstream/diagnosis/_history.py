@@ -7,7 +7,7 @@ from hrrstream.analysis._selection import Selection
 from hrrstream.diagnosis._digest import Cut, Digest
 from hrrstream.diagnosis._digester import SCAN, Budget, Digester
 from hrrstream.live._feed import FeedEnded, Gap
-from hrrstream.live._states import ProcessState
+from hrrstream.live._states import ProcessState, latest
 from hrrstream.live.client._endpoint import Endpoint, open_feed
 from hrrstream.model._batch import Batch
 from hrrstream.model._filter import Filter
@@ -33,12 +33,13 @@ def digest_stream(
     endpoint: Endpoint, states: Iterable[ProcessState], wanted: Filter
 ) -> tuple[list[Digest], list[str]]:
     """Digests each stream as far as its state has got. Also returns notices of missing rows."""
-    awaited = {x.process.process: x.process.events for x in states if x.process.events}
+    recent = (x for x in states if x.process.events and _has_rows_since(x, wanted.start_ts))
+    awaited = {x.process.process: x.process.events for x in recent}
     budget = Budget.shared_by(len(awaited), at_once=len(awaited))
     digesters: dict[int, Digester] = {}
     notices: list[str] = []
     patience = _PATIENCE_SECONDS
-    feed = open_feed(endpoint, Filter(), from_start=True)
+    feed = open_feed(endpoint, Filter(), from_start=True, since_ts=wanted.start_ts)
     try:
         while awaited and (item := feed.take(patience)) is not None:
             if isinstance(item, Batch):
@@ -58,3 +59,9 @@ def digest_stream(
     if awaited and not notices:
         notices.append(f"the latest events of {len(awaited):,} of the processes did not arrive")
     return [digester.finish() for digester in digesters.values()], notices
+
+
+def _has_rows_since(state: ProcessState, ts: int | None) -> bool:
+    observed = (row.ts for row in (*state.counters, *state.stacks))
+    last = latest(state.process.end_ts, state.last_event_ts, *observed)
+    return ts is None or last is None or last >= ts

@@ -66,6 +66,8 @@ class Feed:
     def __init__(self, capacity: int = DEFAULT_CAPACITY, recent_ns: int = 0) -> None:
         self.recent_ns = recent_ns
         """How much of the past the consumer wants first, when it does not start from the start."""
+        self.since_ts: int | None = None
+        """From the start, the endpoint may still leave out batches that ended before this."""
         self.recent_whole = True
         """The endpoint makes this false if it cannot give that past."""
         self.catching_up: set[object] = set()

@@ -70,7 +70,9 @@ def open_feed(
     from_start: bool,
     capacity: int = DEFAULT_CAPACITY,
     recent_ns: int = 0,
+    since_ts: int | None = None,
 ) -> Feed:
     feed = Feed(capacity, recent_ns)
+    feed.since_ts = since_ts
     feed.start(lambda: endpoint.follow(feed, filter, from_start))
     return feed

@@ -18,6 +18,8 @@ from hrrstream.model._filter import Filter
 from hrrstream.store.read._alignment import agree_by_host, unaligned
 
 _PATIENCE_SECONDS = 60.0
+_SERVERS_APART_NS = 60 * 10**9
+"""The server that stores the rows need not be the one that clocks are measured against."""
 
 
 class NatsEndpoint:
@@ -52,11 +54,21 @@ class NatsEndpoint:
         hosts = ((x.host, x.clock) for x in membership.reports.values() if x.processes)
         return [] if self._address.raw_times else unaligned(hosts)
 
+    async def _skip_to(self, ts: int | None, reader: RunReader, broker: BrokerClient) -> bool:
+        """A row is stored after it ends, which helps only where times are on the broker's clock."""
+        reports = reader.membership.reports.values()
+        if ts is None or self._address.raw_times or not all(x.clock for x in reports):
+            return False
+        since = ts - _SERVERS_APART_NS
+        await first_answer(broker, lambda: reader.cursor.rewind(reader.cursor.broker_now() - since))
+        return reader.cursor.position >= reader.cursor.first_kept
+
     async def _follow(self, feed: Feed, filter: Filter, from_start: bool) -> None:
         async with BrokerClient(self._address, self._credentials) as broker:
             reader = RunReader(broker, Share(), feed.tell, _PATIENCE_SECONDS)
             begun = await reader.join()
-            order = ReorderBuffer(from_start=from_start or not begun)
+            skips = begun and from_start and await self._skip_to(feed.since_ts, reader, broker)
+            order = ReorderBuffer(from_start=(from_start and not skips) or not begun)
             if begun and not from_start:
                 if reader.membership.is_over(_PATIENCE_SECONDS):
                     feed.tell(f"the run {self._address} has ended; --from-start shows its events")

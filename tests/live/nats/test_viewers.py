@@ -3,16 +3,21 @@
 import collections
 import json
 import re
+import time
 import types
 
 import msgspec
 import pytest
+from analysis import captures
 from helpers import cli, need_module, wait_until
 from live.nats.brokers import named
 from live.nats.test_sink import send
 from stored import rows_of, stream, with_open_span
 
 import hrrstream as hs
+from hrrstream.diagnosis._history import digest_stream
+from hrrstream.live._feed import Feed
+from hrrstream.live._states import ProcessState
 from hrrstream.live.client._endpoint import open_feed
 from hrrstream.live.client._subscribe import Subscription
 from hrrstream.live.nats._address import NatsLimits, parse_nats_address
@@ -154,3 +159,26 @@ def test_status_has_the_crashes_and_stored_stacks(lab):
     wait_until(lambda: states(url).get(0, {}).get("stacks"))
     assert "stuck (" in cli("status", url, "--stacks").stdout
     assert "crash ZeroDivisionError: division by zero, in a thread" in cli("status", url).stdout
+
+
+def test_a_diagnosis_of_the_last_moments_does_not_fetch_what_came_before(lab, monkeypatch):
+    monkeypatch.setattr("hrrstream.live.nats._endpoint._SERVERS_APART_NS", 0)
+    url, starts = lab.broker().url(), []
+    for number, seq in ((1, 0), (2, 0), (1, 1)):
+        starts.append(time.time_ns())
+        owner = captures.process(number, events=seq + 1, exit_code=None, complete=False)
+        work = captures.span(f"work{seq}", starts[-1] - captures.T0, 10**9 * seq + 1)
+        send(lab, url, [captures.batch([work], owner, "contract", seq, seq)])
+    fetched, put = [], Feed.put
+    monkeypatch.setattr(Feed, "put", lambda *x, **y: (fetched.append(x[1]), put(*x, **y)))
+
+    def digest(start_ts):
+        endpoint = NatsEndpoint(parse_nats_address(url), {})
+        row = captures.process(2, events=1)
+        quiet = ProcessState(process=row, state="alive", as_of_ts=0, open=[])
+        quiet.last_event_ts, known = starts[1], endpoint.snapshot().states
+        digests, gaps = digest_stream(endpoint, [*known, quiet], Filter(start_ts=start_ts))
+        return sorted(name.name for x in digests for name in x.names if name.calls), gaps
+
+    assert digest(starts[2]) == (["work1"], []) and len(fetched) == 1
+    assert digest(starts[0] - 10**9) == (["work0", "work0", "work1"], [])
