@@ -10,6 +10,7 @@ from hrrstream.analysis._caveats import losses, missing_ranks
 from hrrstream.model._batch import Batch
 from hrrstream.model._filter import Filter
 from hrrstream.model._structs import Process, with_valid_text
+from hrrstream.store.read._forks import read_in_shares
 from hrrstream.store.read._recording import Recording
 from hrrstream.store.read._scan import Scan
 
@@ -53,8 +54,15 @@ class Selection:
         return part
 
     def map(self, read: Callable[["Selection"], Iterable[_T]]) -> Iterable[_T]:
-        """What `read` gives, in the order of `processes`. A cluster calls it for parts of them."""
-        return read(self)
+        """What `read` gives, in the order of `processes`. It may run elsewhere, in parts."""
+
+        def read_part(processes: list[Process]) -> Iterable[_T]:
+            # The part that is read here stands for the progress of all.
+            part = self.with_share(len(self.processes) / len(processes) if processes else 1)
+            part.processes = processes
+            return read(part)
+
+        return read_in_shares(read_part, self.processes, self.capture._inventory.warn)
 
     def caveats(self) -> list[str]:
         everyone = self.capture.processes

@@ -114,6 +114,8 @@ def stacks(state: ProcessState) -> dict[int | str, list[Record]]:
 
 def place(state: ProcessState) -> list[Record]:
     """The stack that says where a process is."""
+    if not (state.open or state.unwound):
+        return []
     first, *others = list(map(_down_to_collective, stacks(state).values())) or [[]]
     # A backward pass waits in its collectives on a thread of its own.
     waiting = (s for s in others if s[-1].ts > first[-1].ts and is_collective(s[-1]))

@@ -94,6 +94,8 @@ def _marker(capture: SqlCapture, option: str, name: str) -> int:
     return min(edges) if option == "--start" else max(edges)
 
 
-def _edges_of(name: str, capture: StoredCapture, _: list[int]) -> Iterator[int]:
-    for batch in capture._filtered(Filter(names=(name,))).batches():
-        yield from (edge for edge in (batch.start_ts, batch.end_ts) if edge is not None)
+def _edges_of(name: str, capture: StoredCapture, processes: list[int]) -> Iterator[int]:
+    wanted = Filter(names=(name,))
+    for recording in (x for process in processes for x in capture._inventory.by_process[process]):
+        for batch in (each._filter(wanted) for each in recording.batches()):
+            yield from (edge for edge in (batch.start_ts, batch.end_ts) if edge is not None)

@@ -51,7 +51,7 @@ def report_sink_losses(sinks: Iterable[SinkStats]) -> None:
 
 def report_failure(directory: Path) -> None:
     """Gives the first finding on a job that has failed, if that says more than its exit status."""
-    from hrrstream.diagnosis._diagnose import first_failure
+    from hrrstream.diagnosis._now import first_failure
 
     if finding := first_failure(directory):
         say(f"{finding.kind}: {finding.summary}")

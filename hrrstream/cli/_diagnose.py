@@ -25,6 +25,7 @@ from hrrstream.model._filter import Filter
 from hrrstream.model._finding import Finding
 from hrrstream.model._json import to_json_lines
 from hrrstream.model._text import parse_duration
+from hrrstream.store.read._forks import on_all_cores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_dask_argument(parser)
 
 
+@on_all_cores()
 def run(arguments: argparse.Namespace) -> int:
     terminal = Terminal(arguments.color)
     findings = _diagnose(arguments)

@@ -25,13 +25,14 @@ from hrrstream.cli._findings import headline_of
 from hrrstream.cli._listen import add_viewer_arguments, endpoint_from
 from hrrstream.cli._messages import say
 from hrrstream.cli._terminal import Terminal, add_color_argument, cells, pad
-from hrrstream.diagnosis._diagnose import failures_now
+from hrrstream.diagnosis._now import failures_now
 from hrrstream.live._states import ProcessState
 from hrrstream.model._errors import Error
 from hrrstream.model._json import to_json_lines
 from hrrstream.model._roles import title
 from hrrstream.model._structs import Record
 from hrrstream.model._text import format_duration, format_size, printable
+from hrrstream.store.read._forks import on_all_cores
 
 _MOST_PROCESSES = 16
 _MOST_STACKS = 8
@@ -57,6 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_color_argument(parser)
 
 
+@on_all_cores()
 def run(arguments: argparse.Namespace) -> None:
     ranks, pids = map(set, processes_from(arguments))
     terminal = Terminal(arguments.color)

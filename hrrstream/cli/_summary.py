@@ -28,6 +28,7 @@ from hrrstream.model._errors import UsageError
 from hrrstream.model._json import to_wide_json_lines
 from hrrstream.model._text import counted, printable
 from hrrstream.store.format._import_record import gpu_time_warnings
+from hrrstream.store.read._forks import on_all_cores
 
 _TABLE_ROWS = 50
 _SPAN_TABLE = ("percent", "total_ns", "self_ns", "calls", "mean_ns", "p50_ns", "p99_ns", "max_ns")
@@ -54,6 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_dask_argument(parser)
 
 
+@on_all_cores()
 def run(arguments: argparse.Namespace) -> None:
     if arguments.top is not None and arguments.top < 0:
         raise UsageError("--top takes a number of rows, or 0 for all")

@@ -26,7 +26,7 @@ from hrrstream.cli._dashboard import ORDERS, Screen, render
 from hrrstream.cli._filters import add_filter_arguments, filter_from
 from hrrstream.cli._listen import add_viewer_arguments, endpoint_from
 from hrrstream.cli._terminal import Terminal
-from hrrstream.diagnosis._diagnose import failures_now
+from hrrstream.diagnosis._now import failures_now
 from hrrstream.model._errors import UsageError
 from hrrstream.model._text import parse_duration
 

@@ -37,7 +37,7 @@ class Capture(SqlCapture):
     def status(self) -> "duckdb.DuckDBPyRelation":
         """What each process is inside now, or was at its end, as a table like `sql`'s."""
         from hrrstream.analysis._tables import status_table
-        from hrrstream.diagnosis._diagnose import failures_now
+        from hrrstream.diagnosis._now import failures_now
         from hrrstream.live._stored import current_states
 
         states = current_states(self._up_to_date())

@@ -8,7 +8,7 @@ from hrrstream.model._finding import Finding
 
 def diagnose_stall(output: Path) -> list[Finding]:
     # Most collectors never see a stall, and should not pay for loading the detectors.
-    from hrrstream.diagnosis._diagnose import failures_now
+    from hrrstream.diagnosis._now import failures_now
     from hrrstream.live._access import Access
     from hrrstream.live.client._endpoint import open_endpoint
 

@@ -5,12 +5,11 @@ from collections.abc import Callable
 import msgspec
 
 from hrrstream.model._batch import Batch
-from hrrstream.model._categories import CRASH, STACK
+from hrrstream.model._categories import CRASH, FIRST_CRASHES, LAST_CRASHES, STACK
 from hrrstream.model._filter import Filter
 from hrrstream.model._structs import Record
 
 _ROWS = Filter(categories=(CRASH, STACK))
-_FIRST_CRASHES, _LAST_CRASHES = 4, 12
 MOST_STACKS = 256
 # A program may use these categories for marks of its own, at any rate.
 _MOST_ROWS_A_BATCH = 1024
@@ -45,7 +44,7 @@ class Causes(msgspec.Struct, frozen=True, omit_defaults=True):
         marks = [row for row in found if row.kind == "mark"]
         crashes = self.crashes + [row for row in marks if row.category == CRASH]
         crashes = sorted({row.seq: row for row in crashes}.values(), key=lambda row: row.ts)
-        del crashes[_FIRST_CRASHES:-_LAST_CRASHES]
+        del crashes[FIRST_CRASHES:-LAST_CRASHES]
         stacks = self.stacks + [row for row in marks if row.category == STACK and frames(row)]
         return Causes(_current(stacks, batch.process.pid), crashes)
 

@@ -122,8 +122,8 @@ def make_state(
     moved_ts: int | None,
 ) -> ProcessState:
     """`spans` has the open spans as its rows."""
-    places = sorted((s for s in spans if s.category != PROCESS), key=lambda span: span.ts)
-    if places:
+    if places := [span for span in spans if span.category != PROCESS]:
+        places.sort(key=lambda span: span.ts)
         last_event_ts = latest(last_event_ts, places[-1].ts)
     return ProcessState(
         process=spans.process,
@@ -162,4 +162,5 @@ def shifted(state: ProcessState, clock: Clock | None) -> ProcessState:
 
 
 def latest(*times: int | None) -> int | None:
-    return max((ts for ts in times if ts is not None), default=None)
+    known = [ts for ts in times if ts is not None]
+    return max(known) if known else None

@@ -2,9 +2,10 @@
 
 import functools
 import heapq
+import itertools
 import signal
 import time
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 from pathlib import Path
 
 from hrrstream.live._feed import Feed, Gap
@@ -18,11 +19,15 @@ from hrrstream.model._filter import Filter
 from hrrstream.model._structs import Process
 from hrrstream.store.format._layout import holds_capture, is_excerpt
 from hrrstream.store.read._capture import StoredCapture
-from hrrstream.store.read._inventory import Inventory
+from hrrstream.store.read._inventory import Inventory, process_order
+from hrrstream.store.read._piecemeal import PiecemealInventory
 from hrrstream.store.read._recording import Recording
 
+_Stored = tuple[str, ProcessState]
+"""A state, and the collector that stored it."""
 NOT_STORED = "they are not in the capture's files"
 # Other threads can bury a thread's crash, or a hung one's stack. The processes share this search.
+# A manifest lists the crashes, unless it is older than they are, or from an earlier release.
 _ROWS_FOR_CRASHES, _ROWS_FOR_STACKS = 2_000_000, 100_000_000
 _ROWS_A_BATCH_COSTS = 5000
 _TURN_NS = 250_000_000
@@ -125,21 +130,35 @@ def feed_stored(
 
 def stored_states(capture: StoredCapture, known: Container[int] = ()) -> list[ProcessState]:
     """The last state of each process that is not `known` already."""
-    by_process = capture._inventory.by_process
-    wanted = [process for process in by_process if process not in known]
-    states = list(capture._map(functools.partial(_last_states, len(wanted)), wanted))
-    for state in states:
+    wanted = [process for process in capture._inventory.by_process if process not in known]
+    return _settled(list(capture._map(functools.partial(_last_states, len(wanted)), wanted)))
+
+
+def read_stored_states(output: Path, known: Collection[int]) -> list[ProcessState]:
+    """As `stored_states`, and quicker if the capture is not open yet."""
+    inventory = PiecemealInventory(output)
+    sharers = max(len(inventory.pids) - len(known), 1)
+
+    def read(piece: Inventory) -> list[_Stored]:
+        wanted = [process for process in piece.by_process if process not in known]
+        return _last_states(sharers, StoredCapture._of(piece), wanted)
+
+    found = sorted(inventory.map(read), key=lambda stored: process_order(stored[1].process))
+    if len({state.process.process for _, state in found}) < len(found):
+        # Collectors in different containers know a process by different hosts or pids.
+        return stored_states(StoredCapture(output), known)
+    return _settled(found)
+
+
+def _settled(found: list[_Stored]) -> list[ProcessState]:
+    for _, state in found:
         state.state = _liveness(state.process)
     # A collector that was killed would have noted any end before the last row that it stored.
-    unended = [
-        (by_process[process][-1].collector, state)
-        for process, state in zip(wanted, states, strict=True)
-        if state.process.end_ts is None and not state.process.complete
-    ]
+    unended = [(key, x) for key, x in found if x.process.end_ts is None and not x.process.complete]
     last_rows = {key: x.as_of_ts for key, x in sorted(unended, key=lambda x: x[1].as_of_ts)}
     for collector, state in unended:
         state.as_of_ts = last_rows[collector]
-    return states
+    return [state for _, state in found]
 
 
 def current_states(capture: StoredCapture) -> list[ProcessState]:
@@ -152,18 +171,20 @@ def current_states(capture: StoredCapture) -> list[ProcessState]:
     return states
 
 
-def _last_states(sharers: int, capture: StoredCapture, wanted: list[int]) -> list[ProcessState]:
+def _last_states(sharers: int, capture: StoredCapture, wanted: list[int]) -> list[_Stored]:
     """All that the files tell. Whether a process lives is not for a cluster's workers to say."""
-    by_process = capture._inventory.by_process
-    return [_last_state(by_process[process][-1], sharers) for process in wanted]
+    recordings = (capture._inventory.by_process[process][-1] for process in wanted)
+    return [(recording.collector, _last_state(recording, sharers)) for recording in recordings]
 
 
 def _last_state(recording: Recording, sharers: int) -> ProcessState:
     process, rows = recording.process, 0
-    progress = Progress(recording.last_state())
-    for number, batch in enumerate(recording.batches_newest_first()):
-        if number == 0 and recording.survey.final:
-            progress.open = batch._unfinished()
+    batches = recording.batches_newest_first()
+    newest = next(batches, None)
+    progress = Progress(newest if newest and newest.final else recording.last_state())
+    if newest and recording.survey.final:
+        progress.open = newest._unfinished()
+    for batch in itertools.chain([newest], batches) if newest else ():
         progress.note_rows(batch)
         newest_span = progress.open._last_event_ts
         placed = progress.last_event_ts or (newest_span and newest_span >= (batch.end_ts or 0))
@@ -173,6 +194,11 @@ def _last_state(recording: Recording, sharers: int) -> ProcessState:
         lacks_stack = not (has_moved or has_stack or process.exit_code == 0)
         if placed and rows * sharers > (_ROWS_FOR_STACKS if lacks_stack else _ROWS_FOR_CRASHES):
             break
+    for seq in (seq for each in recording.directories for seq in each.manifest.crashes):
+        if all(crash.seq != seq for crash in progress.causes.crashes):
+            rest = next(filter(len, recording.batches(from_seq=seq)), None)
+            if rest and rest.first_seq == seq:  # Or else it was rotated away.
+                progress.causes = progress.causes.updated(rest.slice(0, 1))
     progress.open = progress.open._replace(process=process)
     as_of_ts = latest(process.end_ts, progress.last_row_ts, process.start_ts) or 0
     result = progress.state("unknown", as_of_ts)

@@ -59,7 +59,7 @@ class Batch:
         self.collector = collector
         self.sequence = sequence
         """Counts a collector's batches of one process."""
-        self.blobs = dict(blobs or {})
+        self.blobs = dict(blobs) if blobs else {}
         """New payloads, by digest."""
         self.final = final
         """Whether this is the process's last batch."""
@@ -120,6 +120,8 @@ class Batch:
         return len(self._table)
 
     def __iter__(self) -> Iterator[Record]:
+        if not len(self._table):
+            return
         lines = self._lines()
         while chunk := lines.read(_RECORD_CHUNK_BYTES):
             yield from _record_decoder().decode_lines(chunk)
@@ -177,8 +179,9 @@ class Batch:
     @property
     def _moved_ts(self) -> int | None:
         """When the main thread last ended or began something, as far as this batch tells."""
-        times = (x.last_progress(self.process.pid) for x in (self._table, self._open_table))
-        return max((ts for ts in times if ts is not None), default=None)
+        pid = self.process.pid
+        ended, begun = self._table.last_progress(pid), self._open_table.last_progress(pid)
+        return begun if ended is None else ended if begun is None else max(ended, begun)
 
     @property
     def open_spans(self) -> list[Record]:

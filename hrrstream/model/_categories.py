@@ -22,6 +22,8 @@ MPI_CALL = "mpi"
 STEP = "step"
 GC = "gc"
 CRASH = "crash"
+FIRST_CRASHES, LAST_CRASHES = 4, 12
+"""Of a process with more crashes, these are the ones that are kept at hand."""
 STACK = "stack"
 GPU_HEALTH = "gpu"
 BACKGROUND = frozenset({GC, "log", "python"})

@@ -22,6 +22,8 @@ class Ranges:
 
     def absent(self, start: int, stop: int) -> int:
         """How many of `start` to `stop` are not in the set."""
+        if start >= stop or self._edges == [start, stop]:
+            return 0
         return sum(following - first for first, following in self.gaps(start, stop))
 
     def add(self, start: int, stop: int) -> None:

@@ -63,7 +63,7 @@ class Process(msgspec.Struct, frozen=True, kw_only=True):
 
 def check_counts(*counts: int) -> None:
     """For counts from a file. The bound leaves room to add them up in a 64-bit column."""
-    if not all(0 <= count < 2**56 for count in counts):
+    if counts and not 0 <= min(counts) <= max(counts) < 2**56:
         raise ValueError("a count is out of range")
 
 

@@ -3,7 +3,7 @@
 import itertools
 
 from hrrstream.analysis import _status
-from hrrstream.diagnosis._diagnose import failures_now
+from hrrstream.diagnosis._now import failures_now
 from hrrstream.live._states import ProcessState
 from hrrstream.model._structs import Process, Record
 

@@ -88,7 +88,7 @@ def run(version: str, work: bytes) -> bytes:
     read, by_process = pickle.loads(work)
     warnings: dict[str, None] = {}
     try:
-        part = _Part(_PartInventory(by_process, warnings.setdefault))
+        part = SqlCapture._of(_PartInventory(by_process, warnings.setdefault))
         return pickle.dumps(Answer(list(read(part, list(by_process))), list(warnings)))
     except Error as error:
         return pickle.dumps(Answer([], list(warnings), str(error)))
@@ -98,12 +98,8 @@ class _PartInventory(Inventory):
     """It has the recordings alone. What concerns the whole capture is the client's to say."""
 
     def __init__(self, by_process: dict[int, list[Location]], warn: Warn) -> None:
+        self.warn = warn  # type: ignore[assignment, method-assign]
         self.by_process = {key: [x.open(warn) for x in group] for key, group in by_process.items()}
-
-
-class _Part(SqlCapture):
-    def __init__(self, inventory: Inventory) -> None:
-        self._inventory, self._filter = inventory, None
 
 
 def _unseen(path: Path, cause: str | None) -> Error:

@@ -44,7 +44,7 @@ class DirectoryEndpoint:
         infos = read_collectors(self._output)
         request = StatusRequest(stacks, native)
         answers = _ask_all(_unended(infos), lambda info: read_states(self._connect(info), request))
-        clocks = read_clocks(self._output)
+        clocks = read_clocks(self._output) if answers else {}
         states = [
             shifted(state, clocks.get(info.id))
             for info, answer in answers
@@ -53,12 +53,9 @@ class DirectoryEndpoint:
         ]
         failures = [(info, answer) for info, answer in answers if isinstance(answer, Error)]
         if len(answers) - len(failures) < len(infos) or not infos:
-            from hrrstream.live._stored import stored_states
-            from hrrstream.store.read._capture import StoredCapture
+            from hrrstream.live._stored import read_stored_states
 
-            states += stored_states(
-                StoredCapture(self._output), {s.process.process for s in states}
-            )
+            states += read_stored_states(self._output, {s.process.process for s in states})
         notices = self._describe_failures(failures, "showing the last stored state")
         notices += dict.fromkeys(
             x for _, a in answers if isinstance(a, Snapshot) for x in a.notices

@@ -80,7 +80,7 @@ def checksummed(body: bytes) -> bytes:
 
 
 def checked_fields(
-    data: bytes, layout: struct.Struct, magic: bytes, path: Path
+    data: bytes, layout: struct.Struct, magic: bytes, path: str | Path
 ) -> list[int] | None:
     size = layout.size
     if not data.startswith(magic) or data[: size + _CHECKSUM.size] != checksummed(data[:size]):
@@ -99,7 +99,7 @@ def pack_entry(extent: Extent) -> bytes:
     return checksummed(_ENTRY.pack(ENTRY_MAGIC, VERSION, flags, *where, *what))
 
 
-def unpack_entry(data: bytes, position: int, path: Path) -> Extent | None:
+def unpack_entry(data: bytes, position: int, path: str | Path) -> Extent | None:
     if not (fields := checked_fields(data, _ENTRY, ENTRY_MAGIC, path)):
         return None
     flags, offset, size, checksum, state_size, rows, first, following, start, end, sequence = fields
@@ -119,7 +119,7 @@ def pack_trailer(trailer: Trailer) -> bytes:
     return checksummed(_TRAILER.pack(TRAILER_MAGIC, VERSION, *trailer))
 
 
-def unpack_trailer(data: bytes, path: Path) -> Trailer | None:
+def unpack_trailer(data: bytes, path: str | Path) -> Trailer | None:
     fields = checked_fields(data, _TRAILER, TRAILER_MAGIC, path)
     return Trailer(*fields) if fields else None
 

@@ -29,8 +29,8 @@ COLLECTOR_FILE = re.compile(r"collector-.+\.json")
 EVENTS_FILE = re.compile(r"events-([0-9]{1,18})\.(?!idx$)([a-z0-9]+)")
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}")
-# Only a document with a match can have a number past 64 bits or a surrogate.
-_SUSPECT = re.compile(rb"9[0-9]{18}|[0-9]{20}|\\u[dD]|\xed[\xa0-\xbf]|\0")
+_HIGH_19_DIGITS = re.compile(rb"9[0-9]{18}")
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 # `os.fsdecode` gives the surrogates that are left out here, for bytes that are not UTF-8.
 _NOT_TEXT = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 _MAX_DOCUMENT_BYTES = 256 << 20
@@ -75,7 +75,7 @@ def time_index_file(number: int, suffix: str) -> str:
     return events_file(number, f"{suffix}.times")
 
 
-def newer_version(path: Path, version: int) -> Error:
+def newer_version(path: str | Path, version: int) -> Error:
     return Error(
         f"{path} has format version {version}, and this hrrstream reads version {VERSION}; "
         "upgrade hrrstream"
@@ -83,18 +83,28 @@ def newer_version(path: Path, version: int) -> Error:
 
 
 def open_for_reading(path: Path) -> int:
+    return open_with_status(path)[0]
+
+
+def open_with_status(path: str | Path) -> tuple[int, os.stat_result]:
     """Opens a plain file of any owner, since captures are copied, but no FIFO or device."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+    if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
         os.close(descriptor)
         raise OSError(0, "not a plain file", str(path))
-    return descriptor
+    return descriptor, status
 
 
-def read_file(path: Path, limit: int) -> bytes:
+def read_file(path: str | Path, limit: int) -> bytes:
     """Reads at most `limit` bytes of a plain file."""
-    with open(open_for_reading(path), "rb") as file:
-        return file.read(min(os.fstat(file.fileno()).st_size, limit))
+    descriptor, status = open_with_status(path)
+    try:
+        data, size = b"", min(status.st_size, limit)
+        while len(data) < size and (more := os.read(descriptor, size - len(data))):
+            data += more
+        return data
+    finally:
+        os.close(descriptor)
 
 
 def encode_document(document: object) -> bytes:
@@ -109,7 +119,7 @@ def encode_document(document: object) -> bytes:
 
 
 def read_document(
-    path: Path, kind: type[_Document], check: Callable[[_Document], None] = lambda _: None
+    path: str | Path, kind: type[_Document], check: Callable[[_Document], None] = lambda _: None
 ) -> _Document | None:
     """Returns None if the file is missing or damaged. A newer major version is refused.
 
@@ -118,21 +128,33 @@ def read_document(
     try:
         data = read_file(path, _MAX_DOCUMENT_BYTES)
         try:
-            content = msgspec.json.decode(data)
-        except msgspec.DecodeError:
-            import json  # Also takes escaped surrogates, and the BOM that an editor may add.
-
-            content = json.loads(data)
-        version = msgspec.convert(content, _Versioned).version
-        if version <= VERSION:
-            document = msgspec.convert(content, kind, str_keys=True)
-            if _SUSPECT.search(data):
-                _check_values(document)
-            check(document)
-            return document
+            document = msgspec.json.decode(data, type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            document = _decode_unusual(data, kind, path)
+        version = getattr(document, "version", None)
+        if version is None:  # Some kinds are a part of a document.
+            version = _decode_unusual(data, _Versioned, path).version
+        if version > VERSION:
+            raise newer_version(path, version)
+        # Only these can be a number past 64 bits. Looking for them is quicker than checking all.
+        if _HIGH_19_DIGITS.search(data) or b"0" * 20 in data.translate(_DIGITS_TO_ZERO):
+            _check_values(document)
+        check(document)
     except (OSError, ValueError, RecursionError, msgspec.DecodeError):
         return None
-    raise newer_version(path, version)
+    return document
+
+
+def _decode_unusual(data: bytes, kind: type[_Document], path: str | Path) -> _Document:
+    """Takes escaped surrogates and an editor's BOM, and knows a newer version of any shape."""
+    import json
+
+    content = json.loads(data)
+    if (version := msgspec.convert(content, _Versioned).version) > VERSION:
+        raise newer_version(path, version)
+    document = msgspec.convert(content, kind, str_keys=True)
+    _check_values(document)
+    return document
 
 
 def _check_values(value: object) -> None:

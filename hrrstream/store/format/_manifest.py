@@ -52,23 +52,28 @@ class Manifest(Process, frozen=True, kw_only=True):
     sinks: dict[str, SinkCounts] = {}
     blobs: int = 0
     blobs_lost: int = 0
+    crashes: list[int] = []
+    """The seq of its first and last few `crash` marks, which `status` would have to search for."""
     writer: Presence | None = None
     repairs: list[RepairRecord] = []
 
     def check(self) -> None:
         check_numbers(self)
         check_counts(self.events, self.lost, self.first_seq, self.blobs, self.blobs_lost)
+        check_counts(*self.crashes)
         check_names(self.collector, *self.sinks)
         for counts in self.sinks.values():
             check_counts(counts.rows, counts.next_seq, *counts.lost.values())
             check_names(counts.suffix, *counts.lost)
 
     def row(self) -> Process:
-        return Process(**{name: getattr(self, name) for name in Process.__struct_fields__})
+        return Process(
+            **dict(zip(Process.__struct_fields__, msgspec.structs.astuple(self), strict=False))
+        )
 
 
 def read_manifest(directory: Path) -> Manifest | None:
-    return read_document(directory / MANIFEST, Manifest, Manifest.check)
+    return read_document(f"{directory}/{MANIFEST}", Manifest, Manifest.check)
 
 
 class _ListedProcess(msgspec.Struct):

@@ -1,26 +1,33 @@
 """A file as it was when a capture was opened, read without keeping a descriptor."""
 
-import contextlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from hrrstream.store.format._layout import PROCESS_DIRECTORY, open_for_reading
+from hrrstream.store.format._layout import PROCESS_DIRECTORY, open_with_status
 
 _READ_AHEAD = 8192
 _SEARCH_BYTES = 1 << 20
 _ENDING_BYTES = 32
+_TINY_BYTES = 2048
 
 
 class RawFile:
     """What is appended later is not seen, so every pass over a capture gives the same rows."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str | Path) -> None:
         status = os.stat(path)
-        self.path = path
+        self.name = path
+        """Where it was last found. Making a Path of it would take longer than reading it."""
         self.size = status.st_size
         self._inode = status.st_ino
         self._ending = b""
+        self._content: bytes | None = None
+        """All of a tiny file, since opening it again would cost more than the rest of reading."""
+
+    @property
+    def path(self) -> Path:
+        return Path(self.name)
 
     def pin(self, size: int) -> bytes:
         """Measures the file again, and returns its last `size` bytes.
@@ -28,15 +35,14 @@ class RawFile:
         From now on it is known by how it ends too. A file that is replaced twice often has its
         first inode number again.
         """
-        descriptor = open_for_reading(self.path)
+        descriptor, status = open_with_status(self.name)
         try:
-            status = os.fstat(descriptor)
             start = max(status.st_size - size, 0)
             ending = os.pread(descriptor, status.st_size - start, start)
         finally:
             os.close(descriptor)
         self.size, self._inode = start + len(ending), status.st_ino
-        self._ending = ending[-_ENDING_BYTES:]
+        self._ending, self._content = ending[-_ENDING_BYTES:], None
         return ending
 
     def read(self, offset: int, size: int) -> bytes:
@@ -44,11 +50,16 @@ class RawFile:
         size = min(size, self.size - offset)
         if size <= 0:
             return b""
+        if self._content:
+            return self._content[offset : offset + size]
         descriptor = self._open()
         try:
-            return os.pread(descriptor, size, offset)
+            data = os.pread(descriptor, size, offset)
         finally:
             os.close(descriptor)
+        if len(data) == self.size <= _TINY_BYTES:
+            self._content = data
+        return data
 
     def buffered(self) -> Callable[[int, int], bytes]:
         """A `read` for walking from one small header to the next."""
@@ -73,21 +84,23 @@ class RawFile:
 
     def _open(self) -> int:
         for path in self.places():
-            with contextlib.suppress(FileNotFoundError):
-                descriptor = open_for_reading(path)
-                if os.fstat(descriptor).st_ino == self._inode and self._ends_alike(descriptor):
-                    self.path = path
-                    return descriptor
-                os.close(descriptor)
+            try:
+                descriptor, status = open_with_status(path)
+            except FileNotFoundError:
+                continue
+            if status.st_ino == self._inode and self._ends_alike(descriptor):
+                self.name = path
+                return descriptor
+            os.close(descriptor)
         raise FileNotFoundError(2, "deleted while it was being read", str(self.path))
 
     def _ends_alike(self, descriptor: int) -> bool:
         size = len(self._ending)
         return not size or os.pread(descriptor, size, self.size - size) == self._ending
 
-    def places(self) -> Iterator[Path]:
+    def places(self) -> Iterator[str | Path]:
         """Where the file may be by now."""
-        yield self.path
+        yield self.name
         directory = self.path.parent
         if PROCESS_DIRECTORY.fullmatch(directory.name):  # Its pid may have come again since.
             yield from directory.parent.glob(f"{directory.name}.prev-*/{self.path.name}")

@@ -94,7 +94,7 @@ class TimeIndex:
     def _backwards(self, first: int, number: int, stop: int, data_size: int) -> Iterator[Extent]:
         while (number := number - 1) >= first:
             data = self._read(number * _ENTRY_SIZE, _ENTRY_SIZE)
-            if not (fields := checked_fields(data, _ENTRY, _MAGIC, self._file.path)):
+            if not (fields := checked_fields(data, _ENTRY, _MAGIC, self._file.name)):
                 continue
             flags, below, start, end, last, offset, size, rows, *ranges = fields
             if start <= last < end <= stop and offset + size <= data_size:

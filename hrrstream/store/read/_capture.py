@@ -18,6 +18,7 @@ from hrrstream.model._schema import arrow_stream, events_schema
 from hrrstream.model._structs import Process, Record
 from hrrstream.store.format._blobs import digests_in, read_blob
 from hrrstream.store.format._clocks import Clock
+from hrrstream.store.read._forks import read_in_shares
 from hrrstream.store.read._inventory import Inventory
 from hrrstream.store.read._losses import unattributed_losses
 from hrrstream.store.read._recording import Recording
@@ -32,6 +33,12 @@ class StoredCapture:
     def __init__(self, *paths: str | os.PathLike[str], raw_times: bool = False) -> None:
         self._inventory = Inventory(paths, aligned=not raw_times)
         self._filter: Filter | None = None
+
+    @classmethod
+    def _of(cls, inventory: Inventory) -> Self:
+        capture = cls.__new__(cls)
+        capture._inventory, capture._filter = inventory, None
+        return capture
 
     def __repr__(self) -> str:
         return f"Capture({', '.join(repr(str(path)) for path in self._inventory.paths)})"
@@ -118,8 +125,8 @@ class StoredCapture:
     def _map(
         self, read: Callable[["StoredCapture", list[int]], Iterable[_T]], processes: list[int]
     ) -> Iterable[_T]:
-        """What `read` gives for these processes, in order. A cluster calls it for parts of them."""
-        return read(self, processes)
+        """What `read` gives for these processes, in order. It may run elsewhere, in parts."""
+        return read_in_shares(functools.partial(read, self), processes, self._inventory.warn)
 
     def _recordings(self) -> list[Recording]:
         return [each for each in self._inventory.recordings if _selects(self._filter, each)]

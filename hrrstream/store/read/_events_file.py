@@ -58,7 +58,7 @@ class EventsFile:
         """The file is still being written, so an unfinished end is no damage."""
         self.abandoned = False
         """Its writer is known to have died before closing it."""
-        self.data = RawFile(directory / events_file(number, suffix))
+        self.data = RawFile(f"{directory}/{events_file(number, suffix)}")
         self.sealed_at: int | None = None
         """Where the trailer ends, once a scan has found the file closed in order."""
         self.owner: tuple[str, int] | None = None
@@ -205,7 +205,7 @@ class EventsFile:
         while position < stop:
             data = read(position, max(header_size, TRAILER_SIZE))
             record: tuple[Extent | Trailer, int] | None
-            if trailer := unpack_trailer(data, file.path):
+            if trailer := unpack_trailer(data, file.name):
                 record = trailer, TRAILER_SIZE
             else:
                 record = parse(data, position) if len(data) >= header_size else None
@@ -343,7 +343,7 @@ class IndexedFile(EventsFile):
 
     def _entry(self, data: bytes, position: int) -> tuple[Extent, int] | None:
         assert self.index
-        extent = unpack_entry(data, position, self.index.path)
+        extent = unpack_entry(data, position, self.index.name)
         return (extent, ENTRY_SIZE + extent.state_size) if extent else None
 
     def _unindexed(self, start: int, stop: int, warn: Warn) -> Iterator[Extent]:

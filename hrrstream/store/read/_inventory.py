@@ -1,7 +1,9 @@
 """Which recordings the paths given to a reader hold, and which of them count."""
 
 import functools
+import itertools
 import os
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -10,6 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from hrrstream.model._errors import CaptureWarning, Error, UsageError
+from hrrstream.model._structs import Process
 from hrrstream.model._text import listed
 from hrrstream.store.format._clocks import Clock, clocks_in, write_clock
 from hrrstream.store.format._collectors import (
@@ -63,7 +66,7 @@ class Inventory:
         """Process directories that their capture lists, and that are gone or empty."""
         self._lost_by_rotated: dict[str, int] = {}
         self._logs: dict[str, dict[int, list[bytes]]] = {}
-        self._opened: set[Path] = set()
+        self._opened: set[str] = set()
         self._found: dict[tuple[int, str], Recording] = {}
         self._writers: dict[object, bool] = {}
         self.homes: dict[str, Path] = {}
@@ -78,12 +81,11 @@ class Inventory:
         """By process and collector: the index of the first path that holds that recording."""
         for index, path in enumerate(self.paths):
             self._add(path)
-            self.origins |= dict.fromkeys(self._found.keys() - self.origins.keys(), index)
-        agreed = agree_by_host(self._clocks.values()) if aligned else {}
-        for recording in self._found.values():
-            recording.clock = agreed.get(recording.collector)
+            added = itertools.islice(reversed(self._found), len(self._found) - len(self.origins))
+            self.origins |= dict.fromkeys(added, index)
+        self._agreed = agree_by_host(self._clocks.values()) if aligned else {}
         self.by_process = self._choose()
-        self._explain_emptiness()
+        self._explain_emptiness(self._file_sinks())
 
     @property
     def recordings(self) -> list[Recording]:
@@ -147,23 +149,27 @@ class Inventory:
                 f"{given} is not a capture; give the directory that `hrrstream capture -o` wrote, "
                 "or use `hrrstream import` for another tool's trace"
             )
+        self._check_list(path, names, index)
+
+    def _check_list(self, path: Path, names: list[str], index: CaptureManifest) -> None:
         self._find_absent(path, index)
         # A claim shows that this is an output as it was written, and no gathering of hosts.
-        has_files = any(directory.parent.parent == path for directory in self._opened)
-        if CLAIM in names and has_files and not (index.format or is_foreign(path / MANIFEST)):
+        has_files = (Path(directory).parent.parent == path for directory in self._opened)
+        if CLAIM in names and not (index.format or is_foreign(path / MANIFEST)) and any(has_files):
             self.warn(f"{path / MANIFEST} is missing or damaged, so whole processes may be missing")
 
     def _find_absent(self, output: Path, index: CaptureManifest) -> None:
         absent = []
         is_settled = functools.cache(self._is_settled)
         for entry in index.processes:
+            if f"{output}/{entry.path}" in self._opened:
+                continue
             host, _, name = entry.path.partition("/")
             if host != safe_name(host) or not PROCESS_DIRECTORY.fullmatch(name):
                 continue
             path = output / host / name
             # The second look is for one that was made since its host was listed.
-            gone = path not in self._opened and not os.path.exists(path / MANIFEST)
-            if gone and is_settled(path.parent):
+            if not os.path.exists(path / MANIFEST) and is_settled(path.parent):
                 absent.append(entry.path)
         if absent:
             self.absent += [output / path for path in absent]
@@ -204,6 +210,9 @@ class Inventory:
         matches = [match for name in names if (match := PROCESS_DIRECTORY.fullmatch(name))]
         # A pid's current directory sorts first, since it decides about the earlier ones.
         matches.sort(key=lambda match: (match[1], int(match[2] or -1)))
+        return self._add_processes(host, matches) or bool(collectors)
+
+    def _add_processes(self, host: Path, matches: list[re.Match[str]]) -> bool:
         current: dict[str, Manifest] = {}
         has_processes = False
         for match in matches:
@@ -215,7 +224,7 @@ class Inventory:
                 self.set_aside.append(host / match[0])
             else:
                 self._include(directory)
-        return bool(collectors) or has_processes
+        return has_processes
 
     def _open(self, path: Path) -> StoredDirectory | None:
         try:
@@ -230,7 +239,7 @@ class Inventory:
         if directory and not directory.has_manifest:
             self.warn(f"{path / MANIFEST} is missing or damaged; using what the events say")
         if directory:
-            self._opened.add(path)
+            self._opened.add(str(path))
             for absence in directory.absences(spares_too=False):
                 self.warn(absence)
         return directory
@@ -254,11 +263,11 @@ class Inventory:
             self._writers[writer] = alive
         return self._writers.get(writer, manifest.collector in self.running)
 
-    def _explain_emptiness(self) -> None:
-        sinks = {sink for info in self.collectors.values() for sink in info.sinks}
-        sinks.update(
-            sink for each in self._found.values() for sink in each.directories[0].manifest.sinks
-        )
+    def _file_sinks(self) -> set[str]:
+        return {sink for x in self._found.values() for sink in x.directories[0].manifest.sinks}
+
+    def _explain_emptiness(self, file_sinks: set[str]) -> None:
+        sinks = {sink for info in self.collectors.values() for sink in info.sinks} | file_sinks
         if sinks and sinks.isdisjoint(READABLE.values()):
             self._say(
                 f"the events went only to {', '.join(sorted(sinks))}, so there are none to read "
@@ -268,6 +277,7 @@ class Inventory:
     def _choose(self) -> dict[int, list[Recording]]:
         groups: dict[int, list[Recording]] = defaultdict(list)
         for recording in sorted(self._found.values(), key=_order):
+            recording.clock = self._agreed.get(recording.collector)
             groups[recording.directories[0].manifest.process].append(recording)
         return {process: self._without_overlap(group) for process, group in groups.items()}
 
@@ -316,6 +326,9 @@ def _superseded(earlier: StoredDirectory, current: Manifest | None) -> bool:
     return bool(old.run and current.run and old.run != current.run)
 
 
-def _order(recording: Recording) -> tuple[bool, int, str, int, int, int]:
-    m = recording.directories[0].manifest
-    return m.rank is None, m.rank or 0, m.host, m.start_ts or 0, m.pid, m.process
+def _order(recording: Recording) -> tuple[object, ...]:
+    return process_order(recording.directories[0].manifest)
+
+
+def process_order(p: Process) -> tuple[bool, int, str, int, int, int]:
+    return p.rank is None, p.rank or 0, p.host, p.start_ts or 0, p.pid, p.process

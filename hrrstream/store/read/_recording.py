@@ -25,6 +25,7 @@ from hrrstream.store.read._scan import Scan
 from hrrstream.store.read._stored_directory import StoredDirectory
 
 _BLOB_BYTES_A_BATCH = 16 << 20
+_MOST_BATCHES_LISTED = 8
 _PREFERENCE = {suffix: rank for rank, suffix in enumerate(READABLE)}
 _Found = tuple[Extent, EventsFile]
 
@@ -55,6 +56,8 @@ class Recording:
         self.logged: list[bytes] = []
         """Its frames in its collector's sync log. Set this before reading."""
         self._warn = warn
+        self._listed: list[_Found] | None = None
+        """Its batches, if the survey found few. With thousands of ranks, each scan counts."""
 
     @property
     def running(self) -> bool:
@@ -70,7 +73,11 @@ class Recording:
         by_suffix: dict[str, Ranges] = defaultdict(Ranges)
         manifests = [directory.manifest for directory in self.directories]
         rotating = any(manifest.rotating for manifest in manifests)
+        listed: list[_Found] | None = []
         for extent, file in self._extents(_has_no_gap):
+            if listed is not None:
+                listed.append((extent, file))
+                listed = None if extent.run or len(listed) > _MOST_BATCHES_LISTED else listed
             survey.final |= extent.final
             survey.next_seq = max(survey.next_seq, extent.next_seq)
             if rotating and extent.rows:
@@ -81,6 +88,7 @@ class Recording:
                 stored.add(extent.first_seq, extent.next_seq)
                 first, last = survey.time_range or (extent.start_ts, extent.end_ts)
                 survey.time_range = min(first, extent.start_ts), max(last, extent.end_ts)
+        self._listed = listed
         if self.clock and survey.time_range:
             first, last = map(self.clock.aligned, survey.time_range)
             survey.time_range = first, last
@@ -106,9 +114,11 @@ class Recording:
         """The process's row, with the counts of what can really be read."""
         manifests = [directory.manifest for directory in self.directories]
         manifest = max(manifests, key=lambda manifest: manifest.final)
-        ended = Batch._empty(manifest.row(), self.collector, 0)
-        row = (align(ended, self.clock) if manifest.final else self.last_state()).process
         survey = self.survey
+        ended = self._blank
+        if manifest is not manifests[0]:
+            ended = Batch._empty(manifest.row(), self.collector, 0)
+        row = (align(ended, self.clock) if manifest.final else self.last_state()).process
         return msgspec.structs.replace(
             row,
             versions=row.versions or manifest.versions,  # Only a final frame has them.
@@ -270,10 +280,14 @@ class Recording:
     def _merged(self, whole: Whole | None = None) -> Iterator[_Found]:
         # The merge is stable, so the preferred file's copy of a batch comes first.
         files = self._files() + self._logs if self.logged else self._files()
+        if len(files) == 1:
+            return self._scan(files[0], whole)
         scans = (self._scan(file, whole) for file in files)
         return heapq.merge(*scans, key=lambda found: (found[0].first_seq, found[0].rows > 0))
 
     def _extents(self, whole: Whole | None = None) -> Iterator[_Found]:
+        if self._listed is not None:
+            return iter(self._listed)
         if len(self.directories) == 1:
             return self._merged(whole)
         # A filtered copy must not hide the rows that lie between its own.
@@ -292,6 +306,10 @@ class Recording:
 
         Runs of batches that start after `end_ts` are left out.
         """
+        if self._listed is not None:
+            for _, found in sorted(enumerate(self._listed), key=_recency, reverse=True):
+                yield found
+            return
         # Packing can change the batches between two passes, so a count of them would not do.
         taken: set[tuple[Extent, EventsFile]] = set()
         wanted, floor = 16, math.inf

@@ -18,7 +18,7 @@ from hrrstream.store.format._raw_file import RawFile
 class Replacement:
     """Its methods raise FileNotFoundError once this file has been replaced in its turn."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str | Path) -> None:
         self._file = RawFile(path)
         self._file.pin(HEADER_SIZE)
         self._extents: list[Extent] = []

@@ -45,6 +45,8 @@ class StoredDirectory:
             return
         suffixes = {file.suffix for file in self.files}
         sinks = self.manifest.sinks.values()
+        if not self.manifest.blobs and suffixes.issuperset([counts.suffix for counts in sinks]):
+            return
         kept = max((x.rows for x in sinks if x.suffix in suffixes & READABLE.keys()), default=0)
         lacking = [
             f"its .{counts.suffix} file of {counted(counts.rows, 'event')}"

@@ -11,6 +11,8 @@ from pathlib import Path
 import msgspec
 
 from hrrstream.model._batch import Batch
+from hrrstream.model._categories import CRASH, FIRST_CRASHES, LAST_CRASHES
+from hrrstream.model._filter import Filter
 from hrrstream.model._structs import Process
 from hrrstream.store.format._blobs import DIGEST, MAX_BLOB_BYTES, digest_of
 from hrrstream.store.format._layout import BLOBS, MANIFEST, encode_document
@@ -115,6 +117,8 @@ class ProcessDirectory:
                 counts.rows += len(batch)
             elif len(batch):
                 counts.lost[lost_to] = counts.lost.get(lost_to, 0) + len(batch)
+            if batch._table.may_have_category(CRASH):
+                self._note_crashes(batch._filter(Filter(categories=(CRASH,))))
             progress = batch.next_seq, batch.final
             # Ranks start together, and their manifests should not all come due together.
             seconds: float = _PROGRESS_SAVE_SECONDS - self.pid % _PROGRESS_SPREAD_SECONDS
@@ -124,6 +128,16 @@ class ProcessDirectory:
                     seconds = _ROUTINE_SAVE_SECONDS
                 self._progress, self._process, self._final = progress, batch.process, batch.final
             self._save_within(URGENT_SAVE_SECONDS if lost_to or batch.final else seconds)
+
+    def _note_crashes(self, rows: Batch) -> None:
+        # A program may use this category for marks of its own, at any rate.
+        ends = *rows.slice(0, FIRST_CRASHES), *rows.slice(-LAST_CRASHES)
+        known = self._manifest.crashes
+        seqs = sorted({*known, *(row.seq for row in ends if row.kind == "mark")})
+        del seqs[FIRST_CRASHES:-LAST_CRASHES]
+        if seqs != known:
+            self._manifest = msgspec.structs.replace(self._manifest, crashes=seqs)
+            self._save_within(_ROUTINE_SAVE_SECONDS)
 
     def finish(self, sink: str) -> None:
         with self._lock:
