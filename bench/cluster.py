@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import hrrstream as hs
@@ -99,30 +99,36 @@ def throughput(directory: Path, server: str, pid: int, events: int) -> list[Resu
     ]
 
 
-async def hang(url: str, output: Path, ranks_a_host: int) -> None:
-    """Real sinks report ranks that do not exist, all but one waiting in a collective."""
+async def publish_ranks(url: str, output: Path, host: str, batches: Iterable[hs.Batch]) -> None:
+    """A real sink reports ranks that do not exist. Its collector is named after its host."""
+    sink = NatsSink(url)
+    context = SinkContext(
+        output=output, collector=host, host=host, warn=print, count_lost=lambda *_: None
+    )
+    await sink.open(context)
+    for batch in batches:
+        await sink.write(batch)
+    await sink.close()
 
-    async def collector(first: int) -> None:
-        sink, name = NatsSink(url), f"node{first // ranks_a_host}"
-        context = SinkContext(
-            output=output, collector=name, host=name, warn=print, count_lost=lambda *_: None
-        )
-        await sink.open(context)
-        for rank in range(first, first + ranks_a_host):
-            process = hs.Process(process=rank + 1, host=name, pid=rank, rank=rank, world_size=RANKS)
-            builder, now = BatchBuilder(), time.time_ns() - 42 * 10**9
-            stack = "train", "step", "load_batch" if rank == STUCK_RANK else "allreduce"
-            for depth, span in enumerate(stack):
-                place = {"tid": rank, "id": depth + 1, "parent": depth}
-                builder.add("span", "user", span, now + depth, **place, args={"step": 17})
-            spans = builder.finish(process, name, 0, first_seq=0)._table
-            builder.add("counter", "process", "rss_bytes", now, value=2**30)
-            batch = builder.finish(process, name, 0, first_seq=0)
-            await sink.write(batch._replace(open_table=spans))
-        await sink.close()
+
+async def hang(url: str, output: Path, ranks_a_host: int) -> None:
+    """All ranks but one wait in a collective."""
+
+    def batch_of(rank: int, name: str) -> hs.Batch:
+        process = hs.Process(process=rank + 1, host=name, pid=rank, rank=rank, world_size=RANKS)
+        builder, now = BatchBuilder(), time.time_ns() - 42 * 10**9
+        stack = "train", "step", "load_batch" if rank == STUCK_RANK else "allreduce"
+        for depth, span in enumerate(stack):
+            place = {"tid": rank, "id": depth + 1, "parent": depth}
+            builder.add("span", "user", span, now + depth, **place, args={"step": 17})
+        spans = builder.finish(process, name, 0, first_seq=0)._table
+        builder.add("counter", "process", "rss_bytes", now, value=2**30)
+        return builder.finish(process, name, 0, first_seq=0)._replace(open_table=spans)
 
     for first in range(0, RANKS, ranks_a_host):
-        await collector(first)
+        name = f"node{first // ranks_a_host}"
+        batches = [batch_of(rank, name) for rank in range(first, first + ranks_a_host)]
+        await publish_ranks(url, output, name, batches)
 
 
 def status(directory: Path, server: str, ranks_a_host: int, rounds: int) -> Result:
