@@ -10,6 +10,7 @@ from hrrstream.analysis._selection import Selection
 from hrrstream.analysis.report._report import render_report
 from hrrstream.analysis.report._steps import StepGrid
 from hrrstream.diagnosis._report import findings_and_steps
+from hrrstream.live._stored import current_states
 from hrrstream.model._filter import Filter
 from hrrstream.model._text import counted, format_duration, printable
 
@@ -38,7 +39,9 @@ class Display:
         self._events = sum(process.events for process in capture.processes)
         self._is_read = self._events <= _MOST_EVENTS
         self._findings, self._steps = (
-            findings_and_steps(self._selection) if self._is_read else ([], [])
+            findings_and_steps(self._selection, current_states(capture))
+            if self._is_read
+            else ([], [])
         )
 
     def text(self) -> str:
@@ -89,7 +92,7 @@ class Display:
 
     def _report(self, selection: Selection, steps: Sequence[StepGrid] = ()) -> str | None:
         title = ", ".join(self._paths)
-        page = render_report(selection, title, self._findings, _BLOCKS, steps=steps)
+        page = render_report(selection, title, lambda *_: (self._findings, steps), _BLOCKS)
         frame = _FRAME.format(html.escape(page.replace("<head>", _BASE, 1)))
         return frame if len(frame.encode()) <= _MOST_BYTES else None
 

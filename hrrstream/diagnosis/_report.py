@@ -11,8 +11,7 @@ from hrrstream.diagnosis._history import digest_selection
 from hrrstream.diagnosis._job import Job, jobs_of
 from hrrstream.diagnosis._periods import common_shift, comparable_ranks
 from hrrstream.diagnosis._subject import Subject
-from hrrstream.live._states import Snapshot
-from hrrstream.live._stored import current_states
+from hrrstream.live._states import ProcessState, Snapshot
 from hrrstream.model._finding import Finding
 
 _MOST_LAUNCHES = 4
@@ -20,14 +19,15 @@ _MOST_CELLS, _FEWEST_COLUMNS = 100_000, 8
 
 
 def diagnosed_report(selection: Selection, title: str) -> str:
-    findings, steps = findings_and_steps(selection.with_share(0.15))
-    return render_report(selection.with_share(0.85), title, findings, steps=steps)
+    return render_report(selection, title, findings_and_steps)
 
 
-def findings_and_steps(selection: Selection) -> tuple[list[Finding], list[StepGrid]]:
-    """Returns the findings and the grids of steps, which share one pass over the rows."""
+def findings_and_steps(
+    selection: Selection, states: list[ProcessState]
+) -> tuple[list[Finding], list[StepGrid]]:
+    """Both come from one pass over the rows."""
     whole = selection.widened()
-    states, digests = current_states(selection.capture), digest_selection(whole)
+    digests = digest_selection(whole)
     findings = diagnose_selection(whole, [Snapshot(states)], digests)
     chosen = {process.process for process in selection.processes}
     grids = [grid for job in jobs_of(states, digests) if (grid := _grid(job, chosen))]

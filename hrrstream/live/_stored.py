@@ -14,6 +14,7 @@ from hrrstream.live._protocol import Liveness, Positions
 from hrrstream.live._states import ProcessState, Progress, latest
 from hrrstream.live._unwinding import unwound_spans
 from hrrstream.model._batch import Batch
+from hrrstream.model._categories import CRASH, STACK
 from hrrstream.model._coalesce import cut_by_time
 from hrrstream.model._filter import Filter
 from hrrstream.model._structs import Process
@@ -22,6 +23,7 @@ from hrrstream.store.read._capture import StoredCapture
 from hrrstream.store.read._inventory import Inventory, process_order
 from hrrstream.store.read._piecemeal import PiecemealInventory
 from hrrstream.store.read._recording import Recording
+from hrrstream.store.read._scan import Scan
 
 _Stored = tuple[str, ProcessState]
 """A state, and the collector that stored it."""
@@ -30,6 +32,7 @@ NOT_STORED = "they are not in the capture's files"
 # A manifest lists the crashes, unless it is older than they are, or from an earlier release.
 _ROWS_FOR_CRASHES, _ROWS_FOR_STACKS = 2_000_000, 100_000_000
 _ROWS_A_BATCH_COSTS = 5000
+_STATE_SCAN = Scan(args_of=((), (CRASH, STACK)))
 _TURN_NS = 250_000_000
 
 
@@ -179,7 +182,8 @@ def _last_states(sharers: int, capture: StoredCapture, wanted: list[int]) -> lis
 
 def _last_state(recording: Recording, sharers: int) -> ProcessState:
     process, rows = recording.process, 0
-    batches = recording.batches_newest_first()
+    scan = _STATE_SCAN if process.events > _ROWS_A_BATCH_COSTS else None
+    batches = recording.batches_newest_first(scan=scan)
     newest = next(batches, None)
     progress = Progress(newest if newest and newest.final else recording.last_state())
     if newest and recording.survey.final:

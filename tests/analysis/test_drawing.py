@@ -37,7 +37,7 @@ def disordered_rows():
 def drawn(run, blocks, wanted, **options):
     selection = Selection(hs.open(run), wanted, **options)
     states = current_states(selection.capture)
-    line = json.loads(Drawing(selection, states, (), selection.window(), blocks).lines)
+    line = json.loads(Drawing(selection, states, tuple, selection.window(), blocks).lines)
     keys = line.pop("keys")  # They are numbered as they are first needed.
     for lone in (each["lone"] for each in line["rows"]):
         numbers = lone["keys"] if isinstance(lone.get("keys"), list) else [lone.get("keys", 0)]
@@ -86,8 +86,8 @@ def test_ctrl_c_while_drawing_stops_the_summary_too(runs, monkeypatch):
 
     selection.advance = lambda rows: summarizing.set()
     monkeypatch.setattr("hrrstream.analysis.report._background._FEWEST_EVENTS_A_PROCESS", 0)
-    monkeypatch.setattr("hrrstream.analysis.report._background.summarize", endless)
+    monkeypatch.setattr(_report, "summarize", endless)
     monkeypatch.setattr(_report, "Drawing", interrupted)
     with pytest.raises(KeyboardInterrupt):
         _report.render_report(selection, "run")
-    assert not any("hrrstream-summary" in thread.name for thread in threading.enumerate())
+    assert not any("hrrstream-report" in thread.name for thread in threading.enumerate())

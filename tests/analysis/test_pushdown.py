@@ -13,6 +13,7 @@ from helpers import ROOT, wait_until
 import hrrstream as hs
 from hrrstream.analysis._selection import Selection
 from hrrstream.analysis._sql import connect
+from hrrstream.live._stored import current_states
 from hrrstream.model._filter import Filter
 from hrrstream.store.format._clocks import Clock, write_clock
 from hrrstream.store.format._raw_file import RawFile
@@ -168,6 +169,9 @@ select seq from events where dur > 10.5 and dur - 7 <= 20 and rank = '1'
 select seq from events where name collate nocase = 'A' or name like 'lo%x'
 select seq from events where (args->>'n') = '-1' and value is null and name > 'a'
 select seq from events where {" or ".join(f"(seq = {n} and dur > 3)" for n in range(90))}
+select (select sum(id) from events where name = 'a'), (select sum(id) from events where name = 'A')
+select sum(dur) from events where rank = 0 union all select sum(dur) from events where rank = 1
+select seq from (from events where rank = 0) qualify count(*) over (partition by dur) = 1
 select e from events e where e.name = 'only in 2'
 select name, seq from events limit 4300 offset 7
 """.strip().splitlines()
@@ -226,6 +230,8 @@ def test_several_captures(captures):
     sql = "select capture, name, count(*) from events where rank in (1, 3) and name = 'rare'"
     found = hs.open(first, second).sql(f"{sql} group by all order by all").fetchall()
     assert found == [(str(second), "rare", 5), (str(first), "rare", 4)]
+    only_origin = "select count(*) from events group by capture order by capture"
+    assert hs.open(first, second).sql(only_origin).fetchall() == [(LARGE + 1,), (2 * LARGE + 305,)]
 
 
 @pytest.mark.parametrize("left_out", [("*.hrrz",), ("*.arrows", "*.idx")])
@@ -246,6 +252,7 @@ def test_summary_and_digest_of_arrow_files_lack_nothing(captures):
 
     archive, arrow = (Selection(hs.open(captures / sink)) for sink in SUFFIXES)
     assert summarize(arrow) == summarize(archive)
+    assert current_states(arrow.capture) == current_states(archive.capture)
     assert [gpu["bursts"] > 0 for gpu in summarize(arrow).gpus] == [True, True]
     for owner, digest in zip(archive.processes, digest_selection(arrow), strict=True):
         digester = Digester(owner, Budget.shared_by(2))

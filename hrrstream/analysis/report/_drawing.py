@@ -1,7 +1,7 @@
 """Chooses which processes the timeline draws and in how much detail, and has them encoded."""
 
 import tempfile
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 
 import msgspec
 
@@ -22,6 +22,9 @@ _MOST_PROCESSES = 1024
 # The blamed processes share this part of the blocks, on top of their own.
 _FAVOUR = 0.1
 
+_Blamed = Callable[[], Container[int]]
+"""It waits for the diagnosis, so it is called only where that decides something."""
+
 
 class _Line(msgspec.Struct):
     """The part of a process's line that the static page needs too."""
@@ -37,7 +40,7 @@ class Drawing:
         self,
         selection: Selection,
         states: list[ProcessState],
-        blamed: Container[int],
+        blamed: _Blamed,
         window: tuple[int, int],
         most_blocks: int,
     ) -> None:
@@ -76,7 +79,11 @@ class Drawing:
                 yield batch._filter(before)
 
 
-def _worth_drawing(states: list[ProcessState], blamed: Container[int]) -> list[ProcessState]:
+def _worth_drawing(states: list[ProcessState], ask_blamed: _Blamed) -> list[ProcessState]:
+    if len(states) <= _MOST_PROCESSES:
+        return states
+    blamed = ask_blamed()
+
     def dullness(state: ProcessState) -> tuple[bool, bool, int]:
         process = state.process
         return process.process not in blamed, tone(state) != "bad", -process.events
@@ -86,10 +93,12 @@ def _worth_drawing(states: list[ProcessState], blamed: Container[int]) -> list[P
 
 
 def _budgets(
-    processes: list[Process], blamed: Container[int], most_blocks: int
+    processes: list[Process], ask_blamed: _Blamed, most_blocks: int
 ) -> dict[int, tuple[int, int, int]]:
     """For each process its blocks, its bytes of fields, and its points for each counter."""
     share = max(_fair_share(most_blocks, [x.events for x in processes]), _FEWEST_BLOCKS)
+    # A process that has no rival for the blocks has all that are left already.
+    blamed = ask_blamed() if sum(x.events > share for x in processes) > 1 else ()
     favour = int(_FAVOUR * most_blocks / max(sum(x.process in blamed for x in processes), 1))
     blocks = [share + favour * (x.process in blamed) for x in processes]
     # Fields get the room that blocks leave unused, too.

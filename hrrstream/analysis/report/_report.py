@@ -3,15 +3,15 @@
 import base64
 import gzip
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import resources
 
 from hrrstream.analysis._caveats import name_ranks, process_label, short_command
 from hrrstream.analysis._selection import Selection
 from hrrstream.analysis._status import assess, fate
-from hrrstream.analysis._summary import SummaryTables
+from hrrstream.analysis._summary import SummaryTables, summarize
 from hrrstream.analysis.report import _causes as causes
-from hrrstream.analysis.report._background import summarizing
+from hrrstream.analysis.report._background import background
 from hrrstream.analysis.report._drawing import BLOCKS, Drawing
 from hrrstream.analysis.report._markup import text
 from hrrstream.analysis.report._outcome import facts, outcome, scope, tone
@@ -31,17 +31,18 @@ _SCRIPTS = (
 )
 
 
+Diagnosis = tuple[Sequence[Finding], Sequence[StepGrid]]
+
+
 def render_report(
     selection: Selection,
     title: str,
-    findings: Sequence[Finding] = (),
+    diagnose: Callable[[Selection, list[ProcessState]], Diagnosis] = lambda *_: ((), ()),
     most_blocks: int = BLOCKS,
-    *,
-    steps: Sequence[StepGrid] = (),
 ) -> str:
-    """`findings` and `steps` are the diagnosis's, of these processes and this window."""
-    status = assess(current_states(selection.capture), findings)
-    by_process = {state.process.process: state for state in status.states}
+    """`diagnose` is given the state of every process, and may be called in another thread."""
+    everyone = current_states(selection.capture)
+    by_process = {state.process.process: state for state in everyone}
     states = [by_process[p.process] for p in selection.processes if p.process in by_process]
     start, end = selection.window()
     if selection.filter.end_ts is None:  # A hang goes on after the last event.
@@ -49,10 +50,18 @@ def render_report(
     # The axis counts from here, as `--start` does.
     origin = (selection.capture.time_range() or (start,))[0]
 
-    blame = {p: x for x in reversed(findings) if x.severity != "note" for p in x.processes}
-    with summarizing(selection.with_share(0.2)) as finish_summary:
-        drawing = Drawing(selection.with_share(0.8), states, blame, (start, end), most_blocks)
-        summary = finish_summary()
+    with background(selection) as passes:
+        diagnosis = passes.start(lambda part: diagnose(part, everyone), 0.2)
+        summarized = passes.start(summarize, 0.2)
+        drawing = Drawing(
+            selection.with_share(0.6),
+            states,
+            lambda: _blame(diagnosis()[0]),
+            (start, end),
+            most_blocks,
+        )
+        (findings, steps), summary = diagnosis(), summarized()
+    status, blame = assess(everyone, findings), _blame(findings)
     tables = Tables({state.process.process for state in drawing.states})
     sections = (
         causes.crashes(states)
@@ -87,6 +96,10 @@ def render_report(
         data=base64.b64encode(data).decode(),
         script=script,
     )
+
+
+def _blame(findings: Sequence[Finding]) -> dict[int, Finding]:
+    return {p: x for x in reversed(findings) if x.severity != "note" for p in x.processes}
 
 
 def _heading(state: ProcessState, blame: Finding | None, start: int) -> dict[str, object]:

@@ -34,13 +34,13 @@ class Loader:
     def ahead(
         self, extents: Iterator[_Found], start_ts: int | None, end_ts: int | None
     ) -> Iterator[_Found]:
-        """The same extents. `load` takes only the one that was yielded last."""
+        """The same extents. From then on, `load` takes only the one that was yielded last."""
         waiting: collections.deque[tuple[_Found, Future[_Loaded] | None]] = collections.deque()
         pool, threads, cursor = None, min(len(os.sched_getaffinity(0)), _MOST_THREADS), 0
 
         def is_due() -> bool:
             under_way = sum(future is not None for _, future in waiting)
-            return not waiting[0][1] or under_way > 2 * threads or len(waiting) > _MOST_WAITING
+            return not waiting[0][1] or under_way > threads + 1 or len(waiting) > _MOST_WAITING
 
         try:
             for extent, file in extents:

@@ -193,18 +193,20 @@ class Recording:
             sequence, ended = batch.sequence, ended or batch.final
             yield batch
 
-    def batches_newest_first(self, *, end_ts: int | None = None) -> Iterator[Batch]:
+    def batches_newest_first(
+        self, *, end_ts: int | None = None, scan: Scan | None = None
+    ) -> Iterator[Batch]:
         """Yields the batches with rows, and skips unread those that start after `end_ts`.
 
         Where files were cut differently, two can overlap.
         """
         if self.clock and end_ts is not None:
             end_ts = self.clock.raw(end_ts) + 2
-        cursor = None
+        cursor, loader = None, scan and Loader(scan, self._blank, self.clock, self._warn)
         for extent, file in self._extents_newest_first(end_ts):
             wanted = extent.rows and (cursor is None or extent.first_seq < cursor)
             wanted = wanted and (end_ts is None or extent.start_ts <= end_ts)
-            if wanted and (batch := self._load(extent, file)) is not None:
+            if wanted and (batch := self._load(extent, file, loader)) is not None:
                 cursor = extent.first_seq
                 yield batch
 

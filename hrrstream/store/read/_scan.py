@@ -28,7 +28,7 @@ class Scan(msgspec.Struct, frozen=True):
     condition: Condition | None = None
     """Exactly the rows of which it holds are given."""
     args_of: tuple[tuple[str, ...], tuple[str, ...]] | None = None
-    """Keys and categories. Only rows with one of them, and spans that never ended, need `args`."""
+    """Keys and categories. Marks and ended spans that have none of them need no `args`."""
 
     def adding(self, columns: Iterable[str]) -> "Scan":
         return msgspec.structs.replace(self, columns=self.columns.union(columns))

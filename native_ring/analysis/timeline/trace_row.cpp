@@ -17,15 +17,10 @@ TraceRows::TraceRows(const Table& table)
     : table_(table),
       stride_(std::bit_ceil(std::max(kShortestStride, table.fields.size()))),
       checkpoints_(table.fields.size()),
-      cursors_(table.fields.size()),
-      is_dense_(std::ranges::all_of(
-          table.fields, [&](const FieldColumn& x) { return x.values.size() == table.rows(); })) {}
+      cursors_(table.fields.size()) {}
 
 TraceRow TraceRows::at(size_t row) {
-  if (is_dense_) {
-    std::ranges::fill(cursors_, row);
-  } else {
-    const size_t width = cursors_.size();
+  if (const size_t width = cursors_.size()) {
     const size_t nearest = std::min(row / stride_, checkpoints_.size() / width - 1);
     if (row < next_row_ || nearest * stride_ > next_row_) {
       std::copy_n(&checkpoints_[nearest * width], width, cursors_.begin());

@@ -48,7 +48,6 @@ class TraceRows {
   // Before every `stride_`th row, how many values of each field have been used.
   size_t stride_;
   std::vector<uint32_t> checkpoints_, cursors_;
-  bool is_dense_;        // Every row has every field.
   size_t next_row_ = 0;  // where `cursors_` stand
   std::vector<TraceField> fields_;
 };

@@ -51,8 +51,8 @@ void export_schema(ArrowSchema& out, const ArrowLayout& layout = ArrowLayout::wh
 void export_array(const Table& table, const Origin& origin, ArrowArray& out,
                   const ArrowLayout& layout = ArrowLayout::whole());
 
-// Parsing `args` costs more than all other columns, and most analyses need it of few rows: those
-// that have one of these keys or categories, and spans that never ended.
+// Parsing `args` costs more than all other columns, and most analyses need it of few marks and
+// ended spans: those that have one of these keys or categories.
 struct ArgsOfInterest {
   std::vector<std::string> keys, categories;
 };

@@ -139,6 +139,7 @@ class KeyFinder {
   }
 
   bool finds_any(std::string_view json) const {
+    if (quoted_.empty()) return false;
     for (size_t colon = 3; (colon = json.find(':', colon)) != json.npos; ++colon) {
       const std::string_view before = json.substr(0, colon);
       const auto is_last = [&](const std::string& key) { return before.ends_with(key); };
@@ -229,7 +230,8 @@ class Importer {
       if (wants_args) writer_.start_row();
       if (wants_args && args.valid(row)) {
         const std::string_view json = args.text(row);
-        if (!options_.args || (Kind(kind) == Kind::span && !dur.valid(row)) ||
+        if (!options_.args ||
+            (Kind(kind) == Kind::span ? !dur.valid(row) : Kind(kind) != Kind::mark) ||
             std::ranges::count(of_interest, category) || keys.finds_any(json)) {
           parser.parse(json, writer_);
         }
