@@ -1,6 +1,7 @@
 """A DuckDB connection whose tables stream from a capture."""
 
 import contextlib
+import functools
 import os
 import re
 import tempfile
@@ -15,7 +16,7 @@ import nanoarrow
 from hrrstream.analysis._capture import SqlCapture
 from hrrstream.analysis._pushdown import EventsSource, insert_origin, with_origin
 from hrrstream.model._errors import Error, UsageError
-from hrrstream.model._schema import processes_array
+from hrrstream.model._schema import processes_array, processes_schema
 from hrrstream.model._text import valid_text
 
 # What a signal's handler raises inside a table's stream comes back only as text.
@@ -32,6 +33,19 @@ class RescannableStream:
         return self._open_stream()
 
 
+class _LazyTable:
+    """It is made only for a query that reads it. Both arguments give nanoarrow's types."""
+
+    def __init__(self, schema: Any, make: Callable[[], Any]) -> None:
+        self._schema, self._make = schema, functools.cache(make)
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return nanoarrow.c_array_stream(self._make()).__arrow_c_stream__()
+
+
 def new_connection(**settings: str | int | bool) -> duckdb.DuckDBPyConnection:
     """A private database that fetches no extension, and spills outside the working directory."""
     spill = os.path.join(tempfile.gettempdir(), f"hrrstream-sql-{uuid.uuid4().hex}")
@@ -46,40 +60,39 @@ def new_connection(**settings: str | int | bool) -> duckdb.DuckDBPyConnection:
 
 def connect(capture: SqlCapture) -> duckdb.DuckDBPyConnection:
     connection = new_connection()
-    processes = processes_array(capture.processes)
     if len(capture._inventory.paths) == 1:
         connection.register("events", EventsSource(capture, numbered=False))
-        connection.register("processes", _rescannable(processes))
+        connection.register(
+            "processes", _LazyTable(processes_schema(), lambda: processes_array(capture.processes))
+        )
     else:
-        _register_several(connection, capture, processes)
+        _register_several(connection, capture)
     return connection
 
 
 def as_relation(table: Any) -> duckdb.DuckDBPyRelation:
     """`table` is a nanoarrow Array."""
     connection = new_connection()
-    connection.register("rows", _rescannable(table))
+    connection.register("rows", _LazyTable(table.schema, lambda: table))
     return connection.sql("from rows")
 
 
-def _rescannable(table: Any) -> RescannableStream:
-    return RescannableStream(lambda: nanoarrow.c_array_stream(table).__arrow_c_stream__())
-
-
-def _register_several(
-    connection: duckdb.DuckDBPyConnection, capture: SqlCapture, processes: Any
-) -> None:
+def _register_several(connection: duckdb.DuckDBPyConnection, capture: SqlCapture) -> None:
     """Gives both tables the column `capture`.
 
     One process can be in several captures, as a notebook's kernel is, so a join on `process`
     could not tell the events apart.
     """
-    origins = capture._inventory.origins
-    first = (capture._recordings_of(process)[0] for process in capture.processes)
-    firsts = array("i", (origins[each.process.process, each.collector] for each in first))
+    origins, schema = capture._inventory.origins, with_origin(processes_schema())
+
+    def processes() -> Any:
+        first = (capture._recordings_of(process)[0] for process in capture.processes)
+        firsts = array("i", (origins[each.process.process, each.collector] for each in first))
+        return insert_origin(schema, processes_array(capture.processes), firsts)
+
     tables = {
         "events": EventsSource(capture, numbered=True),
-        "processes": _rescannable(insert_origin(with_origin(processes.schema), processes, firsts)),
+        "processes": _LazyTable(schema, processes),
     }
     names = ", ".join(quoted(valid_text(str(path))) for path in capture._inventory.paths)
     for name, table in tables.items():

@@ -13,9 +13,13 @@ from helpers import ROOT, wait_until
 import hrrstream as hs
 from hrrstream.analysis._selection import Selection
 from hrrstream.analysis._sql import connect
+from hrrstream.analysis._summary import summarize
+from hrrstream.diagnosis._digester import Budget, Digester
+from hrrstream.diagnosis._history import digest_selection
 from hrrstream.live._stored import current_states
 from hrrstream.model._filter import Filter
 from hrrstream.store.format._clocks import Clock, write_clock
+from hrrstream.store.format._manifest import RankRun
 from hrrstream.store.format._raw_file import RawFile
 from hrrstream.store.read._events_file import ignore, open_events
 from hrrstream.transfer._writer import CaptureWriter
@@ -245,11 +249,20 @@ def test_released_captures(tmp_path, left_out):
         assert answer(pushed, sql) == answer(plain, sql)
 
 
-def test_summary_and_digest_of_arrow_files_lack_nothing(captures):
-    from hrrstream.analysis._summary import summarize
-    from hrrstream.diagnosis._digester import Budget, Digester
-    from hrrstream.diagnosis._history import digest_selection
+def test_a_manifest_vouches_only_for_rows_that_every_sink_gave_one_rank():
+    chance = random.Random(2)
+    for _ in range(300):
+        run, ranks = RankRun(0, 0, 1), {0: {0}}
+        for _ in range(6):
+            first, rank = chance.randrange(run.next_seq + 2), chance.choice([None, 0, 0])
+            rows = RankRun(rank, first, first + chance.randint(1, 4))
+            for seq in range(rows.first_seq, rows.next_seq):
+                ranks.setdefault(seq, set()).add(rank)
+            run = run.followed_by(rows)
+            assert all(ranks.get(seq) == {run.rank} for seq in range(run.first_seq, run.next_seq))
 
+
+def test_summary_and_digest_of_arrow_files_lack_nothing(captures):
     archive, arrow = (Selection(hs.open(captures / sink)) for sink in SUFFIXES)
     assert summarize(arrow) == summarize(archive)
     assert current_states(arrow.capture) == current_states(archive.capture)
@@ -272,6 +285,7 @@ def extents(directory, sink):
         ("archive", f"ts between {T0 + 5000 * STEP} and {T0 + 5001 * STEP}", [2]),
         ("archive", f"ts < {T0 + 100 * STEP} or ts > {T0 + 8600 * STEP}", [0, 1, 3]),
         ("archive", "process = 2", []),
+        ("archive", "rank = 3", [0, 1]),
         ("arrow", "name = 'only in 2' and seq > 4", [2, 3]),
         ("arrow", "rank = 3", [1]),
         ("arrow", "category = 'none' and rank is not null", [3]),

@@ -39,6 +39,22 @@ class RepairRecord(msgspec.Struct, frozen=True, kw_only=True):
     notes: list[str] = []
 
 
+class RankRun(msgspec.Struct, frozen=True, array_like=True):
+    """Rows that all have one rank. A process may change its rank, and earlier rows keep theirs."""
+
+    rank: int | None
+    first_seq: int
+    next_seq: int
+
+    def followed_by(self, rows: "RankRun") -> "RankRun":
+        """Sinks run at their own pace, so `rows` may be ones that this has seen."""
+        if rows.rank == self.rank and rows.first_seq <= self.next_seq:
+            return RankRun(self.rank, self.first_seq, max(self.next_seq, rows.next_seq))
+        if rows.next_seq > self.next_seq:
+            return RankRun(rows.rank, max(rows.first_seq, self.next_seq), rows.next_seq)
+        return RankRun(self.rank, max(self.first_seq, rows.next_seq), self.next_seq)
+
+
 class Manifest(Process, frozen=True, kw_only=True):
     """The row of the processes table, and what readers need to know of its files."""
 
@@ -54,6 +70,8 @@ class Manifest(Process, frozen=True, kw_only=True):
     blobs_lost: int = 0
     crashes: list[int] = []
     """The seq of its first and last few `crash` marks, which `status` would have to search for."""
+    latest_rank: RankRun | None = None
+    """It lets a query for other ranks skip those rows unread."""
     writer: Presence | None = None
     repairs: list[RepairRecord] = []
 

@@ -72,7 +72,7 @@ class StoredCapture:
         for recording in self._recordings():
             # Counted now, or files that were read and then deleted would pass for a loss.
             _ = recording.survey
-            if scan and not scan.may_match_in(recording.directories[0].manifest):
+            if scan and not recording.may_match(scan):
                 continue
             for batch in recording.batches(start_ts=start_ts, end_ts=end_ts, scan=scan):
                 if not wanted or len(batch := batch._filter(wanted)):

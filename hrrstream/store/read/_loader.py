@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from hrrstream.model._batch import Batch
 from hrrstream.store.format._clocks import Clock
 from hrrstream.store.format._index import Extent
+from hrrstream.store.format._manifest import Manifest
 from hrrstream.store.read._events_file import EventsFile, Warn
 from hrrstream.store.read._scan import Decoder, Scan
 
@@ -26,8 +27,11 @@ class Loader:
     The caller still decides which copy of a batch counts, and gives all warnings, in order.
     """
 
-    def __init__(self, scan: Scan, blank: Batch, clock: Clock | None, warn: Warn) -> None:
-        self._decoder = Decoder(scan, clock, blank.process.rank)
+    def __init__(
+        self, scan: Scan, manifest: Manifest, blank: Batch, clock: Clock | None, warn: Warn
+    ) -> None:
+        self._decoder = Decoder(scan, clock, manifest.rank)
+        self._scan, self._manifest, self._clock = scan, manifest, clock
         self._blank, self._warn = blank, warn
         self._current: Future[_Loaded] | None = None
 
@@ -48,9 +52,10 @@ class Loader:
                 is_large = extent.rows >= _WORTH_A_THREAD and threads > 1
                 if is_large and extent.next_seq > cursor and extent.overlaps(start_ts, end_ts):
                     cursor = extent.next_seq
-                    pool = pool or ThreadPoolExecutor(threads, "hrrstream-read")
-                    with contextlib.suppress(RuntimeError):  # Python is exiting, or has no threads.
-                        future = pool.submit(self._load, extent, file)
+                    if self._may_match(extent):
+                        pool = pool or ThreadPoolExecutor(threads, "hrrstream-read")
+                        with contextlib.suppress(RuntimeError):  # Python exits, or lacks threads.
+                            future = pool.submit(self._load, extent, file)
                 waiting.append(((extent, file), future))
                 while waiting and is_due():
                     found, self._current = waiting.popleft()
@@ -69,9 +74,17 @@ class Loader:
             self._warn(warning)
         return batch
 
+    def _may_match(self, extent: Extent) -> bool:
+        if not self._scan.condition or not extent.rows:
+            return True
+        if self._clock:
+            first, last = map(self._clock.aligned, (extent.start_ts, extent.end_ts))
+            extent = extent._replace(start_ts=first, end_ts=last)
+        return self._scan.may_match_in(self._manifest, extent)
+
     def _load(self, extent: Extent, file: EventsFile) -> _Loaded:
         warnings: list[str] = []
-        if not self._decoder.may_match_at(extent):
+        if not self._may_match(extent):
             return self._blank, warnings
         batch = file.load(extent, self._blank, warnings.append, self._decoder)
         return self._decoder.finish(batch), warnings

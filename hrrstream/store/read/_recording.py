@@ -176,7 +176,7 @@ class Recording:
         extents: Iterator[_Found] = (x for x in self._extents(is_unwanted) if not x[0].run)
         loader = None
         if scan:
-            loader = Loader(scan, self._blank, self.clock, self._warn)
+            loader = self._loader(scan)
             extents = loader.ahead(extents, start_ts, end_ts)
         for extent, file in extents:
             if not extent.rows:
@@ -202,7 +202,7 @@ class Recording:
         """
         if self.clock and end_ts is not None:
             end_ts = self.clock.raw(end_ts) + 2
-        cursor, loader = None, scan and Loader(scan, self._blank, self.clock, self._warn)
+        cursor, loader = None, self._loader(scan) if scan else None
         for extent, file in self._extents_newest_first(end_ts):
             wanted = extent.rows and (cursor is None or extent.first_seq < cursor)
             wanted = wanted and (end_ts is None or extent.start_ts <= end_ts)
@@ -231,6 +231,17 @@ class Recording:
             else:
                 size += len(blobs[digest])
         yield batch._replace(blobs=blobs) if blobs else batch
+
+    def may_match(self, scan: Scan) -> bool:
+        """False if the manifest and the survey show that no row does."""
+        survey = self.survey
+        if not scan.condition or not survey.time_range or len(self.directories) > 1:
+            return True
+        rows = Extent(0, 0, survey.rows, survey.first_seq, survey.next_seq, *survey.time_range)
+        return scan.may_match_in(self.directories[0].manifest, rows)
+
+    def _loader(self, scan: Scan) -> Loader:
+        return Loader(scan, self.directories[0].manifest, self._blank, self.clock, self._warn)
 
     def _load(self, extent: Extent, file: EventsFile, loader: Loader | None = None) -> Batch | None:
         try:

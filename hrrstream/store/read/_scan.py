@@ -13,7 +13,7 @@ from hrrstream.store.format._arrow import RecordBatch
 from hrrstream.store.format._clocks import Clock, align
 from hrrstream.store.format._index import Extent
 from hrrstream.store.format._manifest import Manifest
-from hrrstream.store.read._condition import GREATEST, LEAST, OF_PROCESS, OF_SHAPE, Bounds, Condition
+from hrrstream.store.read._condition import GREATEST, LEAST, OF_PROCESS, OF_SHAPE, Condition
 
 # Python and native code round a drifting clock's times differently, by a few ns at the very most.
 _ROUNDING_NS = 16
@@ -44,10 +44,24 @@ class Scan(msgspec.Struct, frozen=True):
             min((ts for ts in ends if ts is not None), default=None),
         )
 
-    def may_match_in(self, manifest: Manifest) -> bool:
-        """Its rank cannot decide: a process may change that, and earlier rows keep theirs."""
-        bounds = {"process": _exactly(manifest.process), "pid": _exactly(manifest.pid)}
-        return not self.condition or self.condition.may_hold(bounds)
+    def may_match_in(self, manifest: Manifest, rows: Extent) -> bool:
+        """`rows` stands for some of a recording's rows, with their times aligned."""
+        if not self.condition:
+            return True
+        bounds = {
+            "process": _exactly(manifest.process),
+            "pid": _exactly(manifest.pid),
+            "seq": (rows.first_seq, rows.next_seq - 1),
+            "ts": (
+                min(rows.start_ts - _ROUNDING_NS, GREATEST),
+                max(rows.end_ts + _ROUNDING_NS, LEAST),
+            ),
+        }
+        # A repair may give rows another rank than they have in a file that it did not touch.
+        run = None if manifest.repairs else manifest.latest_rank
+        if run and run.first_seq <= rows.first_seq and rows.next_seq <= run.next_seq:
+            bounds["rank"] = _exactly(run.rank)
+        return self.condition.may_hold(bounds)
 
 
 class Decoder:
@@ -62,17 +76,9 @@ class Decoder:
         self._columns = self._completed(tested | scan.columns)
         self._bits = column_bits(self._columns)
         self._has_outline_tests = bool(tested & (OF_SHAPE | OF_PROCESS))
-        self._excludes_rank = not self._may_hold({"rank": _exactly(rank)})
-
-    def may_match_at(self, extent: Extent) -> bool:
-        """Judges by a frame's header or an index entry."""
-        if not self._condition or not extent.rows:
-            return True
-        first, last = extent.start_ts, extent.end_ts
-        if self._clock:
-            first = min(self._clock.aligned(first) - _ROUNDING_NS, GREATEST)
-            last = max(self._clock.aligned(last) + _ROUNDING_NS, LEAST)
-        return self._may_hold({"ts": (first, last), "seq": (extent.first_seq, extent.next_seq - 1)})
+        self._excludes_rank = scan.condition and not scan.condition.may_hold(
+            {"rank": _exactly(rank)}
+        )
 
     def may_match(self, outline: Batch) -> bool:
         """Judges by the process's row and the shapes that stand for a batch."""
@@ -130,9 +136,6 @@ class Decoder:
         if mask.bit_count() == len(batch):
             return batch
         return batch._replace(table=_native.keep_rows(batch._table, _as_bytes(mask)))
-
-    def _may_hold(self, bounds: Bounds) -> bool:
-        return not self._condition or self._condition.may_hold(bounds)
 
     def _completed(self, columns: frozenset[str]) -> frozenset[str]:
         """A clock's drift stretches a duration by an amount that depends on its start."""

@@ -16,7 +16,7 @@ from hrrstream.model._filter import Filter
 from hrrstream.model._structs import Process
 from hrrstream.store.format._blobs import DIGEST, MAX_BLOB_BYTES, digest_of
 from hrrstream.store.format._layout import BLOBS, MANIFEST, encode_document
-from hrrstream.store.format._manifest import Manifest, SinkCounts
+from hrrstream.store.format._manifest import Manifest, RankRun, SinkCounts
 from hrrstream.store.write._reserve import DiskReserve
 from hrrstream.system._directory import Directory, WriteRefused
 
@@ -47,6 +47,7 @@ class ProcessDirectory:
         self._manifest = manifest
         self._process = manifest.row()
         self._final = manifest.final
+        self._latest_rank = manifest.latest_rank
         self._progress = (-1, False)
         self._blobs_lost = manifest.blobs_lost
         self._blobs = manifest.blobs
@@ -117,6 +118,9 @@ class ProcessDirectory:
                 counts.rows += len(batch)
             elif len(batch):
                 counts.lost[lost_to] = counts.lost.get(lost_to, 0) + len(batch)
+            if len(batch):
+                run = RankRun(batch.process.rank, batch.first_seq, batch.next_seq)
+                self._latest_rank = self._latest_rank.followed_by(run) if self._latest_rank else run
             if batch._table.may_have_category(CRASH):
                 self._note_crashes(batch._filter(Filter(categories=(CRASH,))))
             progress = batch.next_seq, batch.final
@@ -172,6 +176,7 @@ class ProcessDirectory:
         sinks = self._manifest.sinks.values()
         row["events"] = max((counts.rows for counts in sinks), default=0)
         row["complete"] &= any(not counts.lost for counts in sinks)
+        row["latest_rank"] = self._latest_rank
         return msgspec.structs.replace(
             self._manifest, **row, final=self._final, blobs=self._blobs, blobs_lost=self._blobs_lost
         )
