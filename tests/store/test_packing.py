@@ -6,6 +6,8 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+import time
 
 import pytest
 from helpers import HRRSTREAM, ROOT, cli, python_program, wait_until
@@ -165,6 +167,44 @@ def test_a_large_file_is_not_copied_again_and_again(tmp_path, eager, monkeypatch
     sizes = [path.stat().st_size for path in tmp_path.glob("*/*/*.hrrz")]
     assert len(sizes) > 1 and sum(sizes) < 900 * 30
     assert read(tmp_path) == (rows_of(batches), [])
+
+
+@pytest.mark.parametrize("during_packing", [False, True])
+def test_a_job_that_turns_fast_is_not_read_into_memory(
+    tmp_path, eager, monkeypatch, during_packing
+):
+    monkeypatch.setattr(_packer, "_LARGEST_FILE", 12_000)
+    batches, joined, pread = stream(*[1] * 10, *[3000] * 20, ended=False), _packer._joined, os.pread
+    sizes = []
+    with Sinks(tmp_path) as sinks:
+        sinks.write(*batches[: 10 if during_packing else None])
+        monkeypatch.setattr(_packer, "_joined", lambda x: sinks.write(*batches) or joined(x))
+        monkeypatch.setattr(os, "pread", lambda *x: sizes.append(x[1]) or pread(*x))
+        pack(sinks)
+    assert max(sizes, default=0) <= 12_000 < (tmp_path / ARCHIVE).stat().st_size
+    assert Capture(tmp_path).processes[0].events == 60_010 and not sinks.warnings
+
+
+def test_packing_behind_a_stuck_write_pauses_the_syncs_only_once(tmp_path, eager, monkeypatch):
+    sync, pauses = os.fdatasync, []
+
+    def stick_at_first_pause(descriptor):
+        if threading.current_thread().name == "hrrstream pack":
+            pauses.append(pauses or packer._lock.acquire())
+        sync(descriptor)
+
+    with Sinks(tmp_path) as sinks:
+        sinks.write(*readings(30, ended=False))
+        packer = sinks.sinks[0]._packer
+        monkeypatch.setattr(os, "fdatasync", stick_at_first_pause)
+        packer.worker.ask()
+        wait_until(lambda: pauses)
+        packer._shared.syncer.run_now()
+        time.sleep(2 * _packer._LOCK_SECONDS)  # Nothing is to happen.
+        while_stuck = len(pauses)
+        packer._lock.release()
+        wait_until(lambda: frames_in(tmp_path) == 1)
+    assert while_stuck == 1
 
 
 def test_a_flight_recorder_keeps_more_of_the_past(tmp_path, eager):

@@ -122,7 +122,7 @@ class Packer:
                 for frame, _ in _frames(_read(source, start, size)):
                     packed.append_frame(frame)
 
-            while time.monotonic() < self._deadline:
+            while self._wait_for_writer():
                 # A sync of the old file in between would promise rows that the copy has not synced.
                 with self._shared.syncer.paused():
                     catch_up()
@@ -140,6 +140,17 @@ class Packer:
                         self._lock.release()
                     return
 
+    def _wait_for_writer(self) -> bool:
+        """Returns once no write is under way, or with False when time is up.
+
+        Pausing the syncs again and again instead would starve them, as locks are not fair.
+        """
+        while time.monotonic() < self._deadline:
+            if self._lock.acquire(timeout=_LOCK_SECONDS):
+                self._lock.release()
+                return True
+        return False
+
 
 def _is_in_place(directory: Directory, file: Appender, source: int) -> bool:
     """False if the file was rotated away meanwhile, or if someone deleted, replaced or cut it."""
@@ -150,6 +161,8 @@ def _is_in_place(directory: Directory, file: Appender, source: int) -> bool:
 
 
 def _read(descriptor: int, start: int, stop: int) -> memoryview:
+    if stop > _LARGEST_FILE:  # The job has turned fast since its file came due.
+        raise Error("the file is too large to be copied")
     data = os.pread(descriptor, stop - start, start)
     if len(data) < stop - start:
         raise Error("the file was cut")
