@@ -6,7 +6,7 @@ import shutil
 
 import pyarrow
 import pytest
-from stored import KINDS, Sinks, disk_usage, read, readings, rows_of, store, stream
+from stored import KINDS, Sinks, disk_usage, read, readings, rows_of, store, stream, with_open_span
 
 from hrrstream import Capture, CaptureWarning
 from hrrstream.store.format._collectors import CollectorInfo, write_collector
@@ -180,6 +180,48 @@ def test_another_host_reads_from_the_log_what_the_files_do_not_show_yet(tmp_path
     shutil.copy(next(disk.output.glob("*/collector-*")), seen / "example")  # A fresh heartbeat.
     assert sorted_rows(seen) == rows_until(6) and not read(seen)[1]
     assert [span.name for span in Capture(seen).open_spans(3)] == ["after 5"]
+
+
+def test_older_open_spans_in_the_log_do_not_hide_those_of_the_file(tmp_path, disk, monkeypatch):
+    monkeypatch.setattr(_log, "_SEGMENT_SECONDS", 3600)
+    with Collecting(disk.output, ["archive"]) as sinks:
+        sinks.second(SECONDS[0])
+        idle = [batch.slice(1)._replace(sequence=1) for batch in SECONDS[0]]
+        sinks.second(idle)
+        sinks.second([with_open_span(idle[0], "hung")._replace(sequence=2)])
+        cut = disk.after_power_cut(tmp_path / "cut")
+    with pytest.warns(CaptureWarning, match="was killed"):
+        assert [span.name for span in Capture(cut).open_spans(1)] == ["hung"]
+
+
+def test_the_log_mends_a_hole_in_a_batch_that_is_large_as_text(tmp_path, disk, monkeypatch):
+    monkeypatch.setattr(_log, "_SEGMENT_SECONDS", 3600)
+    seconds = list(zip(*(stream(1, 300, 1, process=n, ended=False) for n in (1, 2)), strict=True))
+    name = "example/pid-1001/events-0.jsonl"
+    with Collecting(disk.output, ["jsonl"]) as sinks:
+        for batches in seconds:
+            sinks.second(batches)
+        cut = disk.after_power_cut(tmp_path / "cut")
+        data = (disk.output / name).read_bytes()
+        (cut / name).write_bytes(data[:4096] + bytes(4096) + data[8192:])
+        shutil.copyfile(disk.output / f"{name}.idx", cut / f"{name}.idx")
+    assert len(data) > 64 << 10 and len(read(cut)[0]) == 2 * 302
+    repair(cut)
+    assert len(read(cut)[0]) == 2 * 302
+
+
+def test_a_sink_that_was_behind_gets_the_rows_between_the_logged_ones_too(tmp_path, disk):
+    seconds = list(zip(*(stream(1, 3000, 1, 1, process=n) for n in (1, 2, 3)), strict=True))
+    with Collecting(disk.output, ["archive", "jsonl"]) as sinks:
+        sinks.second(seconds[0])
+        for batches in seconds[1:3]:
+            for batch in batches:
+                sinks.sinks[0].write(batch)
+            sinks.shared.syncer.run_now()
+        cut = disk.after_power_cut(tmp_path / "cut")
+    repair(cut)
+    for path in cut.glob("*/pid-*/events-0.jsonl"):
+        assert [json.loads(x)["seq"] for x in path.read_text().splitlines()] == list(range(3002))
 
 
 def test_files_are_synced_themselves_if_the_log_cannot_be_written(tmp_path, disk):

@@ -1,5 +1,6 @@
 """What one collector stored of one process: each row once, from whichever file has it."""
 
+import contextlib
 import dataclasses
 import functools
 import heapq
@@ -143,12 +144,15 @@ class Recording:
 
     def last_state(self) -> Batch:
         """A batch without rows that has the last stored process row and open spans."""
+        states: list[Batch] = []
         for extent, file in self._extents_newest_first():
-            try:
-                return align(file.load_state(extent), self.clock)
-            except (DamagedFrame, OSError):
-                continue
-        return align(self.directories[0].blank(), self.clock)
+            with contextlib.suppress(DamagedFrame, OSError):
+                states.append(file.load_state(extent))
+                # A file can have later batches than the sync log, with no later rows.
+                if not isinstance(file, LoggedBatches) or extent.next_seq < states[0].next_seq:
+                    break
+        last = max(states, key=lambda state: state.sequence, default=None)
+        return align(self.directories[0].blank() if last is None else last, self.clock)
 
     def batches(
         self,

@@ -13,7 +13,8 @@ from hrrstream.store.read._events_file import EventsFile, IndexedFile, ignore
 from hrrstream.system._directory import Directory, write_at
 
 _USUAL_TAIL = 1024
-_SMALL_BATCH_BYTES = 32 << 10
+# No batch in a sync log has more. Its size in a file tells nothing, as JSON is many times larger.
+_SMALL_BATCH_ROWS = 4096
 
 
 @dataclasses.dataclass
@@ -57,7 +58,7 @@ def trim(directory: Directory, file: EventsFile) -> Trimmed:
     index_size = _mend_index(directory, file, last) if isinstance(file, IndexedFile) else 0
     if size < file.data.size:
         _cut(directory, name, size)
-    small = (x for x in tail if x.offset < last.offset and x.size <= _SMALL_BATCH_BYTES)
+    small = (x for x in tail if x.offset < last.offset and x.rows <= _SMALL_BATCH_ROWS)
     torn = frozenset(x.offset for x in small if not _last_whole(file, [x]))
     return Trimmed(size, index_size, file.data.size - size, torn=torn)
 

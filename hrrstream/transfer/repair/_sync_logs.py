@@ -1,6 +1,6 @@
 """Putting back the batches that a power cut took from the events files, from the sync logs."""
 
-from collections import defaultdict
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,21 +18,17 @@ from hrrstream.transfer._writer import CaptureWriter
 
 def replay_sync_logs(output: Path) -> list[str]:
     """Call it after `trim_tails`. Returns a sentence for each sink that lacked rows."""
-    lacking: dict[str, list[Batch]] = defaultdict(list)
-    for recording in _logged_recordings(output):
-        if logged := recording.logged_batches():
-            directory = recording.directories[0]
-            suffixes = {counts.suffix for counts in directory.manifest.sinks.values()}
-            suffixes.update(file.suffix for file in directory.files)
-            for suffix in suffixes & READABLE.keys():
-                lacking[READABLE[suffix]] += _lacking(directory, suffix, logged)
     notes = []
-    for sink, batches in lacking.items():
-        if batches:
-            with CaptureWriter(output, [sink]) as writer:
-                for batch in batches:
-                    writer.write(batch)
-        if rows := sum(map(len, batches)):
+    for suffix, sink in READABLE.items():
+        lacking = (x for each in _logged_recordings(output) for x in _lacking(each, suffix))
+        if (first := next(lacking, None)) is None:
+            continue
+        rows = 0
+        with CaptureWriter(output, [sink]) as writer:
+            for batch in itertools.chain([first], lacking):
+                writer.write(batch)
+                rows += len(batch)
+        if rows:
             notes.append(f"restored {counted(rows, 'row')} of the sink {sink} from the sync log")
     return notes
 
@@ -49,17 +45,25 @@ def _logged_recordings(output: Path) -> Iterator[Recording]:
                 yield recording
 
 
-def _lacking(directory: StoredDirectory, suffix: str, logged: list[Batch]) -> list[Batch]:
+def _lacking(recording: Recording, suffix: str) -> Iterator[Batch]:
+    directory = recording.directories[0]
     files = [file for file in directory.files if file.suffix == suffix]
-    recording = Recording(StoredDirectory(directory.path, directory.manifest, files, []), ignore)
-    held = Ranges()
-    for batch in recording.batches(from_seq=logged[0].first_seq):
+    has_sink = files or any(x.suffix == suffix for x in directory.manifest.sinks.values())
+    if not has_sink or not (logged := recording.logged_batches()):
+        return
+    own = Recording(StoredDirectory(directory.path, directory.manifest, files, []), ignore)
+    held, last = Ranges(), logged[-1]
+    for batch in own.batches(from_seq=logged[0].first_seq):
         held.add(batch.first_seq, batch.next_seq)
-    lacking, last = [x for x in logged if held.gaps(x.first_seq, x.next_seq)], logged[-1]
     # The rows can have survived without the open spans, which are in an index.
-    if last not in lacking and last.sequence > recording.last_state().sequence:
-        lacking.append(last.slice(len(last)))
-    return lacking
+    lacks_state = last.sequence > own.last_state().sequence
+    ends = (extent.next_seq for file in files for extent in file.scan(ignore))
+    end = max(ends, default=logged[0].first_seq)
+    yield from (x for x in logged if x.first_seq < end and held.gaps(x.first_seq, x.next_seq))
+    # A sink that was behind also lacks batches that are not in the log, but in the others' files.
+    yield from filter(len, recording.batches(from_seq=end))
+    if lacks_state and not held.gaps(last.first_seq, last.next_seq):
+        yield last.slice(len(last))
 
 
 def remove_sync_logs(output: Path) -> None:
