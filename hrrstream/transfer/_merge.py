@@ -82,7 +82,10 @@ class Merger:
         collector = self.id_for(recording.collector)
         wanted = self._wanted and _in_raw_time(self._wanted, self._clocks.get(recording.collector))
         # An excerpt's gaps are no losses, so the process's row has to count the missing rows.
-        missing = recording.survey.missing if is_excerpt(collector) else 0
+        missing = 0
+        if is_excerpt(collector):
+            recording.count_without_index()
+            missing = recording.survey.missing
         for batch in _batches(recording):
             advance(len(batch))
             row = batch.process

@@ -4,6 +4,7 @@ import random
 import shutil
 
 import pytest
+from helpers import cli
 from stored import KINDS, SUFFIX, Sinks, read, readings, rows_of, store
 
 from hrrstream import Capture, CaptureWarning
@@ -88,6 +89,14 @@ def test_damage_under_the_index_is_counted_once_it_is_read(tmp_path):
     with pytest.warns(CaptureWarning, match="is damaged from byte 0"):
         assert list(capture.records()) == ROWS[1:]
         assert capture.lost == 3
+
+
+def test_an_excerpt_counts_the_damage_under_the_index(tmp_path):
+    store(tmp_path / "run", BATCHES)
+    with open(next(tmp_path.glob("*/*/*/*.hrrz")), "r+b") as file:
+        file.write(b"damage")
+    cli("merge", tmp_path / "run", "--name", "loss", "-o", tmp_path / "excerpt")
+    assert [(p.events, p.lost) for p in Capture(tmp_path / "excerpt").processes] == [(247, 3)]
 
 
 @pytest.mark.parametrize("kind", ["archive", "arrow"])

@@ -128,6 +128,11 @@ class Recording:
             complete=row.complete and survey.final and not survey.missing,
         )
 
+    def count_without_index(self) -> None:
+        """Makes `survey` allow for damage that a time index hides until it is read."""
+        for _ in self._merged():
+            pass
+
     def has_gap_since(self, ts: int) -> bool:
         """Whether rows were rotated away or lost before a stored batch that begins after `ts`."""
         ts, cursor = self.clock.raw(ts) if self.clock else ts, 0
