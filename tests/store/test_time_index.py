@@ -86,6 +86,7 @@ def test_damage_under_the_index_is_counted_once_it_is_read(tmp_path):
     with open(next(tmp_path.glob("*/*/*.hrrz")), "r+b") as file:
         file.write(b"damage")
     capture = Capture(tmp_path)
+    assert len(capture.processes) == 1
     with pytest.warns(CaptureWarning, match="is damaged from byte 0"):
         assert list(capture.records()) == ROWS[1:]
         assert capture.lost == 3

@@ -53,7 +53,8 @@ class StoredCapture:
     def lost(self) -> int:
         """Events that were emitted and are in none of the files that can be read."""
         ownerless = unattributed_losses(self._inventory) + self._inventory.lost_by_rotated
-        return sum(process.lost for process in self.processes) + ownerless
+        # `processes` may date from before a read found damage that a time index had hidden.
+        return sum(each.process.lost for each in self._recordings()) + ownerless
 
     @property
     def clocks(self) -> dict[int, Clock]:
