@@ -11,7 +11,7 @@ from rich.text import Text
 
 from hrrstream.analysis._caveats import losses, process_label
 from hrrstream.analysis._rates import Rate
-from hrrstream.analysis._status import Status, describe_fields
+from hrrstream.analysis._status import Status, describe_fields, fate
 from hrrstream.cli._lines import format_number
 from hrrstream.live._states import ProcessState
 from hrrstream.model._categories import GPU_HEALTH, OBSERVED, PROCESS
@@ -76,9 +76,14 @@ def _worth_a_line(status: Status) -> list[str]:
     return status.headlines[:2] if status.odd else []
 
 
+def _has_finished(state: ProcessState) -> bool:
+    """A program that has run another with `exec` is complete, and has no exit status."""
+    return state.process.exit_code == 0 or fate(state) == "ended"
+
+
 def _totals(screen: Screen) -> str:
     states = screen.status.states
-    kinds = Counter("finished" if s.process.exit_code == 0 else s.state for s in states)
+    kinds = Counter("finished" if _has_finished(s) else s.state for s in states)
     counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
     running = [state for state in states if state.state != "dead"]
     readings = (counter for state in running for counter in state.counters)

@@ -153,6 +153,11 @@ def test_rates_leave_out_a_past_that_the_files_lack(job, later):
     assert "request" not in text
 
 
+def test_a_program_that_ran_another_is_not_counted_as_dead(tmp_path):
+    store(tmp_path, stream(2, exit_code=None, complete=True))
+    assert "processes: 1 finished" in cli("top", tmp_path).stdout
+
+
 def test_counters_on_other_tracks_stay_apart(tmp_path):
     builder, [like] = BatchBuilder(), stream(0)
     for category, track, value in ("a", "in", 1), ("a", "out", 2), ("b", "out", 3):

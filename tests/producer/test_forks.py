@@ -1,8 +1,6 @@
 import subprocess
 import sys
 
-import pytest
-
 import hrrstream as hs
 
 
@@ -81,7 +79,6 @@ def test_a_child_that_can_open_no_file_counts_its_losses_and_recovers(program, c
     assert stored + child.lost == int(result.stdout)
 
 
-@pytest.mark.filterwarnings("ignore:pid .* came again")
 def test_exec_into_a_second_collector_keeps_the_first(program, tmp_path):
     again = [*program("forks.cpp"), "again"]
     with hs.Collector(tmp_path / "outer") as outer, hs.Collector(tmp_path / "inner") as inner:

@@ -190,6 +190,13 @@ def test_a_pid_that_comes_again_in_one_run_stays_in_the_capture(tmp_path):
     assert read(tmp_path) == (rows_of(batch for each in streams for batch in each), [])
 
 
+@pytest.mark.parametrize(("exit_code", "warnings"), [(None, 0), (0, 1)], ids=["exec", "reuse"])
+def test_an_exec_is_not_warned_of_as_a_pid_that_came_again(tmp_path, exit_code, warnings):
+    first = stream(2, pid=7, parent_pid=3, exit_code=exit_code)
+    sinks = run(tmp_path, "c", [*first, *stream(2, process=2, pid=7, parent_pid=3)])
+    assert (len(sinks.warnings), len(Capture(tmp_path).processes)) == (warnings, 2)
+
+
 def test_an_earlier_runs_pid_is_set_aside(tmp_path):
     old, new = stream(3, pid=7), stream(5, process=2, pid=7)
     run(tmp_path, "first", old)

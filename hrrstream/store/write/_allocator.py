@@ -54,7 +54,8 @@ class DirectoryAllocator:
                     directory.path = host.path / name
                     return directory
                 if taken:
-                    self._move_aside(host, name)
+                    is_exec = _is_exec(_identify(host, name), manifest)
+                    self._move_aside(host, name, quietly=is_exec)
             raise WriteRefused(f"{host.path / name} is taken again each time it is moved aside")
         except BaseException:
             directory.close()
@@ -65,7 +66,7 @@ class DirectoryAllocator:
         if manifest := _identify(host, name):
             self._earlier[manifest.collector, manifest.process] = name
 
-    def _move_aside(self, host: Directory, name: str) -> None:
+    def _move_aside(self, host: Directory, name: str, *, quietly: bool) -> None:
         number = self._next_free.get(name, 1)
         while True:
             target = f"{name}.prev-{number}"
@@ -85,12 +86,21 @@ class DirectoryAllocator:
                     "that now has this pid is not recorded"
                 ) from error
         else:
+            if quietly:
+                return
             self._moves += 1
             pid = name.removeprefix("pid-")
             if self._moves <= _MOST_MOVES_NAMED:
                 self._warn(f"pid {pid} came again; moved its earlier data to {host.path / target}")
             elif self._moves == _MOST_MOVES_NAMED + 1:
                 self._warn("pids keep coming again; earlier data goes on being moved to .prev-<n>")
+
+
+def _is_exec(earlier: Manifest | None, later: Manifest) -> bool:
+    """Whether the process has only run another program: it has the same parent, and never ended."""
+    if earlier is None or earlier.exit_code is not None or earlier.signal or not later.parent_pid:
+        return False
+    return (earlier.collector, earlier.parent_pid) == (later.collector, later.parent_pid)
 
 
 def _renamed(host: Directory, old: str, new: str) -> bool:
