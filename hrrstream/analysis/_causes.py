@@ -8,12 +8,15 @@ import msgspec
 from hrrstream.analysis._caveats import name_ranks
 from hrrstream.live._causes import Frame, frames
 from hrrstream.live._states import ProcessState
-from hrrstream.model._structs import Record
+from hrrstream.model._roles import serves_another
+from hrrstream.model._structs import Process, Record
 from hrrstream.model._text import listed, plural
 
 _MOST_PIDS_NAMED, _MOST_THREADS_NAMED = 6, 3
 _LONGEST_GIST = 300
 _LIBRARY = re.compile(r"-packages/|/lib(64)?/python\d|^<frozen |^$")
+# What pip installs as a command, and the `python -c` that multiprocessing spawns, only call a main.
+_ENTRY_POINT, _ENTRY_POINT_LINES = re.compile(r"/bin/[^/.]+$|^<string>$"), 12
 _QUOTED_TRACEBACK = "Traceback (most recent call last):"
 
 
@@ -28,11 +31,20 @@ class Alike(msgspec.Struct):
 
     def who(self) -> str:
         processes = {state.process.process: state.process for state, _ in self.members}.values()
-        ranks = sorted({process.rank for process in processes if process.rank is not None})
-        pids = f"{plural(len(processes), 'pid')} " + listed(
-            [process.pid for process in processes], _MOST_PIDS_NAMED
-        )
-        return f"{name_ranks(ranks)} ({pids})" if ranks else pids
+        by_role: dict[str | None, list[Process]] = {}
+        for process in processes:
+            is_helper = process.rank is not None and serves_another(process)
+            by_role.setdefault(process.role if is_helper else None, []).append(process)
+        return "; ".join(_name_processes(role, alike) for role, alike in by_role.items())
+
+
+def _name_processes(role: str | None, processes: list[Process]) -> str:
+    """A worker inherits its rank's number, so its role tells the two apart."""
+    ranks = sorted({process.rank for process in processes if process.rank is not None})
+    pids = f"{plural(len(processes), 'pid')} " + listed(
+        [process.pid for process in processes], _MOST_PIDS_NAMED
+    )
+    return f"{name_ranks(ranks)}{f' {role}' if role else ''} ({pids})" if ranks else pids
 
 
 def _alike(keyed: Iterable[tuple[Hashable, ProcessState, Record]]) -> list[Alike]:
@@ -106,7 +118,10 @@ def format_frame(frame: Frame) -> str:
 
 
 def is_library(frame: Frame) -> bool:
-    return not frame.line or bool(_LIBRARY.search(frame.file))
+    if not frame.line or _LIBRARY.search(frame.file):
+        return True
+    is_short = frame.function == "<module>" and frame.line <= _ENTRY_POINT_LINES
+    return is_short and bool(_ENTRY_POINT.search(frame.file))
 
 
 def describe_stack(stack: Sequence[Frame]) -> str:

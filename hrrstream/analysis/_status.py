@@ -20,6 +20,9 @@ _MOST_GROUPS_NAMED = 8
 _MOST_PIDS_NAMED = 6
 _MOST_FIELDS_NAMED = 4
 
+# OpenTelemetry gives a request a dozen attributes, of which these say which request it is.
+_TELLING_FIELDS = ("url.path", "http.target", "url.full", "http.url", "db.query.text")
+
 
 class PeerGroup(msgspec.Struct):
     """Ranks, or processes where there are no ranks, in the same state and place."""
@@ -277,6 +280,8 @@ def describe_fields(record: Record) -> str:
 def format_fields(fields: dict[str, Any], most: int = 32, width: int = 80) -> str:
     """`step=17 path="a b"`, shortened for reading; JSON output has the whole."""
     words: list[str] = []
+    if len(fields) > most:
+        fields = {key: fields[key] for key in _TELLING_FIELDS if key in fields} | fields
     for key, value in fields.items():
         if len(words) == most:
             words.append("...")

@@ -42,7 +42,9 @@ class Job:
 def jobs_of(states: Iterable[ProcessState], digests: Iterable[Digest]) -> Iterator[Job]:
     by_process = {digest.process: digest for digest in digests}
     subjects = {x.process.process: Subject(x, by_process.get(x.process.process)) for x in states}
-    by_pid = {(x.process.host, x.process.pid): x for x in subjects.values()}
+    # After an exec a pid has several programs, and its children belong to the last.
+    in_order = sorted(subjects.values(), key=lambda x: x.process.start_ts or 0)
+    by_pid = {(x.process.host, x.process.pid): x for x in in_order}
     for subject in subjects.values():
         parent = by_pid.get((subject.process.host, subject.process.parent_pid or 0))
         if parent and parent is not subject:

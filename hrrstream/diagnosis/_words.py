@@ -28,6 +28,12 @@ def who_and_where(subject: Subject) -> str:
     return subject.location if subject.rank is None else f"{subject.label} ({subject.location})"
 
 
+def identify(subject: Subject) -> str:
+    if subject.rank is None:
+        return f"{subject.label} is on {subject.process.host}"
+    return f"{subject.label} is {subject.location}"
+
+
 def at_step(step: int | None) -> str:
     return "" if step is None else f", at step {step:,}"
 
@@ -64,9 +70,9 @@ def innermost_span(subject: Subject) -> Record | None:
     return next(reversed(on_main or subject.open), None)
 
 
-def position(subject: Subject) -> str | None:
+def position(subject: Subject, *, by_stack: bool = True) -> str | None:
     """Where a process is: its innermost span, and the innermost frame of the user's own code."""
-    span, frames = innermost_span(subject), subject.frames
+    span, frames = innermost_span(subject), subject.frames if by_stack else []
     own = (x for x in frames if not is_library(x))
     frame = next(own, frames[0] if frames else None)
     if frame is None:
@@ -76,13 +82,15 @@ def position(subject: Subject) -> str | None:
     return f"{name_frame(frame)}, within {name_work(span.name)}"
 
 
-def whereabouts(subject: Subject) -> list[str]:
+def whereabouts(subject: Subject, *, by_stack: bool = True) -> list[str]:
     """The evidence for `position`."""
     lines = []
     if names := [name_span(span) for span in subject.open if span.tid == subject.process.pid]:
         lines.append(f"{subject.label}'s open spans: {' > '.join(names[-_MOST_FRAMES:])}")
     if subject.frames:
-        lines.append(f"{subject.label}'s stack, innermost first: {name_stack(subject.frames)}")
+        when = "" if by_stack else " when it last stood still"
+        stack = name_stack(subject.frames)
+        lines.append(f"{subject.label}'s stack{when}, innermost first: {stack}")
     return lines
 
 

@@ -3,6 +3,7 @@
 import pytest
 from analysis.captures import SECOND
 from diagnosis.simulated import MS, Rank, diagnosed, killed, train, verdicts, world
+from helpers import cli
 
 CLOSED, TIMED_OUT = "Connection closed by peer", "Timed out waiting 9000ms for recv operation"
 
@@ -121,7 +122,7 @@ def test_a_rank_that_waits_for_its_loader_has_the_stack_of_the_busy_worker(tmp_p
     root.now += 5 * SECOND
     root.stack(get, *loader)
     for number, frame in enumerate([get, ("decode_jpeg", "/a/data.py", 88)], 5):
-        worker = Rank(number, 3, parent_pid=root.pid, start_ts=2**62)
+        worker = Rank(number, 3, parent_pid=root.pid, start_ts=2**62, role="data-loader")
         worker.about["rank"], worker.now = 0, root.now
         worker.stack(frame, *forked)
         ranks.append(worker)
@@ -130,6 +131,7 @@ def test_a_rank_that_waits_for_its_loader_has_the_stack_of_the_busy_worker(tmp_p
     [finding] = diagnosed(tmp_path, killed(ranks))
     assert finding.ranks == [0]
     assert "waiting for its worker in decode_jpeg (data.py:88)" in finding.summary
+    assert "rank 0 data-loader (pid 107)" in cli("status", tmp_path, "--stacks").stdout
 
 
 @pytest.mark.parametrize("how", [{"signal": 6}, {}], ids=["aborts", "lingers"])

@@ -2,6 +2,7 @@
 
 import itertools
 
+from hrrstream.analysis._causes import is_library
 from hrrstream.diagnosis._subject import Subject
 from hrrstream.diagnosis._words import name_stack, position
 from hrrstream.diagnosis.failures._waiting import STUCK_NS
@@ -27,8 +28,12 @@ _LISTENERS = {
     "runners.py": {"run"},  # A loop in C, such as uvloop's, has no frame of its own.
     "_io_epoll.py": {"get_events"},
     "poll.py": {"poll"},
+    "sync.py": {"wait"},  # This is gunicorn's default worker.
+    "hub.py": {"run"},  # This is gevent's loop.
 }
 _CONSUMERS = {"queue.py": {"get"}, "queues.py": {"get"}, "connection.py": {"recv", "recv_bytes"}}
+# multiprocessing starts this process beside any that it spawns, and it reads a pipe until the end.
+_RESOURCE_TRACKER = "resource_tracker.py", "main"
 
 
 def is_computing(subject: Subject) -> bool:
@@ -82,9 +87,22 @@ def is_idle(subject: Subject) -> bool:
     own = itertools.takewhile(lambda call: call[1] != "_bootstrap", calls)
     if subject.was_stopped or any(file == "dataloader.py" for file, _ in own):
         return False
-    return any(name in _LISTENERS.get(file, ()) for file, name in calls[:1]) or any(
-        name in _CONSUMERS.get(file, ()) for file, name in calls[:5]
-    )
+    return _listens(calls) or _consumes(calls) or calls[:1] == [_RESOURCE_TRACKER]
+
+
+def is_supervisor(subject: Subject) -> bool:
+    """Whether it runs none of the user's code and only watches over servers, as uvicorn's does."""
+    if subject.was_stopped or not all(map(is_library, subject.frames)):
+        return False
+    return any(_listens(x) and not _consumes(x) for x in map(_calls, subject.children))
+
+
+def _listens(calls: list[tuple[str, str]]) -> bool:
+    return any(name in _LISTENERS.get(file, ()) for file, name in calls[:1])
+
+
+def _consumes(calls: list[tuple[str, str]]) -> bool:
+    return any(name in _CONSUMERS.get(file, ()) for file, name in calls[:5])
 
 
 def waiting_for_worker(subject: Subject) -> str:

@@ -10,7 +10,13 @@ from hrrstream.diagnosis._job import Job, culprits
 from hrrstream.diagnosis._subject import Subject, field
 from hrrstream.diagnosis._words import at_step, name_site, position, whereabouts, who
 from hrrstream.diagnosis.failures import _gpu
-from hrrstream.diagnosis.failures._deaths import Death, deaths_of, first_failures, was_told_to_end
+from hrrstream.diagnosis.failures._deaths import (
+    Death,
+    deaths_of,
+    first_failures,
+    outlived_faults,
+    was_told_to_end,
+)
 from hrrstream.model._categories import CRASH, PROCESS
 from hrrstream.model._finding import Finding
 from hrrstream.model._structs import Record
@@ -35,7 +41,12 @@ def detect(job: Job) -> Iterator[Finding]:
         yield _describe(job, first, deaths)
     elif deaths:
         yield _ended_from_outside(job, deaths)
-    yield from _survived(job, {death.subject for death in deaths})
+    reported = {death.subject for death in deaths}
+    yield from _survived(job, reported)
+    # An exception says more than the signal that follows it.
+    faults = (x for x in outlived_faults(job) if x.subject not in reported)
+    if untold := [x for x in faults if not x.subject.marks(CRASH)]:
+        yield _outlived(job, untold)
 
 
 def _exception(crash: Record) -> str:
@@ -62,7 +73,7 @@ def _how(deaths: list[Death]) -> str:
     if death.crash:
         site = field(death.crash, "site", str)
         return f"failed with {_exception(death.crash)}" + (f" ({name_site(site)})" if site else "")
-    where, *elsewhere = {position(x.subject) for x in deaths}
+    where, *elsewhere = {position(x.subject, by_stack=not x.was_running) for x in deaths}
     return (
         f"{_was(deaths)} " * bool(subject.process.signal)
         + fate(subject.state)
@@ -91,7 +102,8 @@ def _describe(job: Job, first: list[Death], deaths: list[Death]) -> Finding:
         evidence += _gpu.fault_evidence(job, death.subject, death.ts)
     # A GPU's own row has no traceback, but the exception that follows it has.
     crashes = [death.crash, *death.subject.marks(CRASH)] if death.crash else []
-    evidence += next((x for x in map(_traceback, crashes) if x), whereabouts(death.subject))
+    place = whereabouts(death.subject, by_stack=not death.was_running)
+    evidence += next((x for x in map(_traceback, crashes) if x), place)
     if kind == "oom":
         evidence += _memory_curves(job, death)
     if followers := [x.subject for x in deaths if x.subject.rank not in ranks]:
@@ -177,6 +189,27 @@ def _ended_from_outside(job: Job, deaths: list[Death]) -> Finding:
         if early
         else "these ranks lost a peer or the network, and nothing here shows a failure of its own; "
         "give `diagnose` the captures of all hosts",
+    )
+
+
+def _outlived(job: Job, deaths: list[Death]) -> Finding:
+    """A server replaces a worker that dies, so nothing else shows that requests were lost."""
+    death, subject = deaths[0], deaths[0].subject
+    kind = _kind(job, death)
+    owner = "" if subject.rank is None else f" of {subject.label}"
+    return Finding(
+        kind=kind,
+        severity="warning",
+        processes=[x.subject.process.process for x in deaths],
+        ts=death.ts,
+        summary=f"a child process{owner} {_how([death])}, and its parent went on"
+        + f"; {len(deaths) - 1:,} more died later" * (len(deaths) > 1),
+        evidence=[
+            f"the child was {subject.location}",
+            *whereabouts(subject, by_stack=not death.was_running),
+            *(_memory_curves(job, death) if kind == "oom" else []),
+        ],
+        advice=_advice(job, kind, death, undecided=False),
     )
 
 

@@ -13,6 +13,7 @@ from hrrstream.model._structs import Record
 # Deaths this close together cannot be put in order, as each is noticed a little late.
 _TOGETHER_NS = 10**9
 _FROM_OUTSIDE = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGPIPE, signal.SIGQUIT}
+_TRAPS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE}
 _PEER_IS_GONE = re.compile(
     r"connection closed by peer|connection was likely closed|gloo/transport|ncclRemoteError"
     r"|wait timeout after|remote process exited|communicator was aborted|watchdog caught"
@@ -53,6 +54,12 @@ class Death(NamedTuple):
         return process.signal == signal.SIGKILL and not (process.oom_killed or self.crash)
 
     @property
+    def was_running(self) -> bool:
+        """Whether its own work ended it, so that a stack from when it stood still is outdated."""
+        process = self.subject.process
+        return process.signal in _TRAPS or process.oom_killed
+
+    @property
     def lost_a_peer(self) -> bool:
         subject = self.subject
         was_communicating = any(map(is_collective, [*failed_collectives(subject), *subject.open]))
@@ -69,6 +76,18 @@ class Death(NamedTuple):
 def deaths_of(job: Job) -> list[Death]:
     """The failures that matter to the job, earliest first."""
     found = (death for x in job.subjects if (death := _death_of(x)) and _matters(job, x))
+    return sorted(found, key=lambda death: death.ts)
+
+
+def outlived_faults(job: Job) -> list[Death]:
+    """Children that a fault or the OOM killer ended while their parent went on, earliest first."""
+    found = []
+    for subject in job.subjects:
+        parent, process, ts = subject.parent, subject.process, subject.state.as_of_ts
+        # A worker that aborts while the whole job shuts down has cost nothing.
+        went_on = parent and (parent.is_running or parent.state.as_of_ts - ts > _TOGETHER_NS)
+        if went_on and (process.signal in (*_TRAPS, signal.SIGABRT) or process.oom_killed):
+            found.append(Death(subject, ts, None))
     return sorted(found, key=lambda death: death.ts)
 
 

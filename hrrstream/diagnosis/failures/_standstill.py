@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from hrrstream.diagnosis._digest import Role, role_of
 from hrrstream.diagnosis._job import Job, culprits
 from hrrstream.diagnosis._subject import Subject
-from hrrstream.diagnosis._words import at_step, position, whereabouts, who
+from hrrstream.diagnosis._words import at_step, identify, position, whereabouts, who
 from hrrstream.diagnosis.failures._activity import (
     idle_since,
     is_computing,
     is_idle,
     is_in_rendezvous,
+    is_supervisor,
     visible_work,
     waiting_for_worker,
     worker_evidence,
@@ -48,7 +49,7 @@ def _innermost(job: Job) -> list[Subject]:
     """Leaves out the launchers, which have no span open and only wait for a busy child."""
     busy = (x for x in job.subjects if x.is_running and not is_idle(x))
     parents = {x.parent for x in busy}
-    return [x for x in job.subjects if x.open or x not in parents]
+    return [x for x in job.subjects if x.open or not (x in parents or is_supervisor(x))]
 
 
 def _still_since(subject: Subject) -> int | None:
@@ -102,15 +103,18 @@ def _describe(found: list[Subject], since: int, severity: Severity, of: int) -> 
     evidence = []
     for subject in found[:_MOST_DESCRIBED]:
         busy = "uses the CPU" if is_computing(subject) else "uses no CPU"
-        evidence += [f"{subject.label} is {subject.location}, and {busy}", *whereabouts(subject)]
+        evidence += [f"{identify(subject)}, and {busy}", *whereabouts(subject)]
         evidence += worker_evidence(subject)
+    place = f"in {position(first)}{waiting_for_worker(first)}"
+    if any(position(x) != position(first) for x in found):
+        place = f"in different places, {first.label} {place.removesuffix(',')},"
     return Finding(
         kind="hang",
         severity=severity,
         **named,
         step=step,
         ts=since,
-        summary=f"{who(found)} {verb} still in {position(first)}{waiting_for_worker(first)} for "
+        summary=f"{who(found)} {verb} still {place} for "
         f"{format_duration(first.state.as_of_ts - since)}{at_step(step)}{stopped}",
         evidence=evidence,
         advice="`hrrstream status --stacks` shows every thread, and so what this one waits for",

@@ -52,9 +52,10 @@ def detect(job: Job, stragglers: list[Finding]) -> Iterator[Finding]:
         "counting start-up and the longest wait"
     ]
     if len(found) > 1:
+        least, most = f"{found[0].share:.0%}", f"{worst.share:.0%}"
+        shares = most if least == most else f"from {least} to {most}"
         evidence.append(
-            f"the {len(found):,} processes that load data wait for it from {found[0].share:.0%} "
-            f"to {worst.share:.0%} of the time"
+            f"the {len(found):,} processes that load data wait for it {shares} of the time"
         )
     if idle is not None:
         evidence.append(f"its GPU is idle {idle:.0%} of the time")
