@@ -79,7 +79,8 @@ def make_sink(spec: str) -> Any:
     if name not in installed.names:
         # Only the name is repeated: the rest of an address can hold a password.
         choices = ", ".join([*built_in_sinks(), *sorted(installed.names)])
-        raise UsageError(f"there is no sink {name!r}; choose from {choices}")
+        hint = "repeat --sink for several, and " * ("," in name)
+        raise UsageError(f"there is no sink {name!r}; {hint}choose from {choices}")
     try:
         factory = installed[name].load()
         sink = factory(spec) if colon else factory()

@@ -16,6 +16,7 @@ from typing import NoReturn, TextIO
 import hrrstream
 from hrrstream.cli._messages import say
 from hrrstream.model._errors import CaptureWarning, Error, UsageError
+from hrrstream.model._text import closest
 
 VERBS = {
     "capture": "run a command and collect its whole process tree",
@@ -45,6 +46,9 @@ VERBS = {
     "demo": "a small multi-process job to capture",
 }
 
+# Other tracers' words for `capture`, and launchers. Some are spelled much like another verb.
+_CAPTURE_SYNONYMS = ("run", "record", "trace", "profile", "start", "srun", "mpirun", "torchrun")
+
 _INTRODUCTION = """\
 usage: hrrstream VERB [OPTION]...
 
@@ -58,6 +62,27 @@ Capture a job, then ask where its time went:
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see `{self.prog} --help`")
+
+
+def _parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Namespace:
+    arguments, unknown = parser.parse_known_args(words)
+    if unknown:
+        message = f"unrecognized arguments: {' '.join(unknown)}"
+        # The dashes are left out of the comparison, or they would make all flags look alike.
+        flags = {x.lstrip("-"): x for action in parser._actions for x in action.option_strings}
+        typed = unknown[0].partition("=")[0]
+        if typed.startswith("-") and (guess := closest(typed.lstrip("-"), flags)):
+            raise UsageError(f"{message}; did you mean {flags[guess]}?")
+        parser.error(message)
+    return arguments
+
+
+def _refuse_verb(verb: str) -> NoReturn:
+    if verb not in _CAPTURE_SYNONYMS and (guess := closest(verb, VERBS)):
+        hint = f"did you mean `{guess}`?"
+    else:
+        hint = "trace a job with `hrrstream capture -- COMMAND`, or see `hrrstream --help`"
+    raise UsageError(f"there is no verb {verb!r}; {hint}")
 
 
 def build_parser(verb: str) -> argparse.ArgumentParser:
@@ -84,6 +109,8 @@ def _load(verb: str) -> argparse.ArgumentParser:
 
 
 def _dispatch(words: Sequence[str]) -> int:
+    if len(words) == 2 and words[0] == "help" and words[1] in VERBS:
+        words = [words[1], "--help"]
     if not words or words[0] in ("-h", "--help", "help"):
         verbs = "".join(f"  {verb:12}{purpose}\n" for verb, purpose in VERBS.items())
         print(f"{_INTRODUCTION}\nverbs:\n{verbs}", end="", file=sys.stdout if words else sys.stderr)
@@ -92,12 +119,8 @@ def _dispatch(words: Sequence[str]) -> int:
         print(f"hrrstream {hrrstream.__version__}")
         return 0
     if words[0] not in VERBS:
-        import difflib
-
-        guesses = difflib.get_close_matches(words[0], VERBS, n=1)
-        hint = f"did you mean `{guesses[0]}`?" if guesses else "see `hrrstream --help`"
-        raise UsageError(f"there is no verb {words[0]!r}; {hint}")
-    arguments = _load(words[0]).parse_args(words[1:])
+        _refuse_verb(words[0])
+    arguments = _parse(_load(words[0]), words[1:])
     status: int | None = arguments.run(arguments)
     sys.stdout.flush()
     return status or 0

@@ -15,6 +15,7 @@ Times are in ns, and `args` is JSON. Given several captures, both tables also ha
 
 import argparse
 import json
+import os
 import sys
 
 from hrrstream.cli._progress import progress
@@ -36,6 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from hrrstream.analysis._query import run_query
 
+    if os.path.isdir(arguments.sql) and not all(map(os.path.exists, arguments.captures)):
+        raise UsageError('the SQL comes last, as in `hrrstream query DIR "select ..."`')
     selection = open_selection(arguments)
     sql = _read_sql() if arguments.sql == "-" else arguments.sql
     with progress("querying"):

@@ -43,7 +43,7 @@ def _check_dask() -> tuple[bool, str]:
     try:
         version = metadata.version("distributed")
     except metadata.PackageNotFoundError:
-        return False, "Dask is not installed in this Python; `pip install hrrstream[dask]` adds it"
+        return False, "this Python has no Dask; `pip install 'hrrstream[dask]'` adds it"
     reason = why_too_old("distributed", version)
     return not reason, reason or f"the plugin works with Dask {version}"
 

@@ -90,6 +90,13 @@ def listed(items: Sequence[object], most: int, total: int | None = None) -> str:
     return ", ".join(map(str, named)) + (f" and {more:,} more" if more > 0 else "")
 
 
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice of which `word` is probably a misspelling."""
+    from difflib import get_close_matches  # It is needed only after a mistake.
+
+    return next(iter(get_close_matches(word, list(choices), n=1)), None)
+
+
 def printable(text: str) -> str:
     """`text` with everything that could steer a terminal written as an escape."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

@@ -58,7 +58,7 @@ class RecordedJob:
         try:
             self._process = subprocess.Popen(command, env=environment, close_fds=False)
         except OSError as error:
-            raise CannotRun(command[0], error.errno or errno.EACCES) from None
+            raise CannotRun(command, error.errno or errno.EACCES) from None
 
     def status(self) -> int | None:
         """Returns the exit status as a shell gives it, or None while the command runs."""

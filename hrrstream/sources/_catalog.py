@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from hrrstream.model._errors import UsageError
+from hrrstream.model._text import closest
 from hrrstream.sources._source import Source
 from hrrstream.sources.collector import _process, _retire, _stack
 from hrrstream.sources.collector.gpu._observer import GPU
@@ -80,8 +81,6 @@ def _names(lists: Iterable[str]) -> list[str]:
     known = [AUTO, *SOURCES]
     for name in names:
         if name not in known:
-            from difflib import get_close_matches
-
-            guess = "".join(f" Did you mean {x}?" for x in get_close_matches(name, known, 1))
+            guess = f" Did you mean {near}?" if (near := closest(name, known)) else ""
             raise UsageError(f"unknown source {name!r}.{guess} Sources: {', '.join(known)}")
     return list(dict.fromkeys(names))

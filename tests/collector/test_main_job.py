@@ -191,6 +191,7 @@ def test_odd_values_spoil_nothing(tmp_path):
         (["--", "no-such-program"], 127, "command not found"),
         (["--", "/"], 126, "Permission denied"),
         (["--sink", "arow"], 2, "no sink 'arow'"),
+        (["--sink", "archive,arrow"], 2, "repeat --sink"),
         (["--trace", "pyton"], 2, "python"),
         (["--buffer-size", "1T"], 2, "32 MiB"),
         (["--keep", "0"], 2, "--keep"),

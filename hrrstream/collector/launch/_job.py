@@ -3,6 +3,9 @@
 import contextlib
 import errno
 import os
+import re
+import shlex
+import shutil
 import signal
 import subprocess
 import time
@@ -23,23 +26,43 @@ _PR_SET_CHILD_SUBREAPER = 36
 class CannotRun(Error):
     """`status` is what a shell would exit with."""
 
-    def __init__(self, program: str, number: int) -> None:
-        reason = os.strerror(number)
+    def __init__(self, command: list[str], number: int) -> None:
+        reason, found = os.strerror(number), shutil.which(command[0])
         if number == errno.ENOENT:
-            reason = (
-                "its interpreter is missing" if os.path.isfile(program) else "command not found"
-            )
-        super().__init__(f"cannot run {program or repr('')}: {reason}; check its name and PATH")
+            reason = "its interpreter is missing" if found else "command not found"
+        program = shlex.quote(command[0])
+        super().__init__(f"cannot run {program}: {reason}; {_remedy(command, number, found)}")
         self.status = 127 if number == errno.ENOENT else 126
 
 
-def _find_program(program: str) -> str:
+def _remedy(command: list[str], number: int, found: str | None) -> str:
+    program = command[0]
+    if found and number == errno.ENOENT:
+        return "check its first line"
+    if os.path.isfile(program) and not found:
+        if program.endswith(".py"):
+            return f"try `-- python {shlex.quote(program)}`"
+        if not os.access(program, os.X_OK):
+            return "make it executable with `chmod +x`, or put its interpreter in front"
+        return f"for the file in this directory, write {shlex.quote(f'./{program}')}"
+    if number == errno.ENOENT:
+        if len(command) == 1 and " " in program:
+            return "leave out the quotes, or for a shell's syntax write `-- sh -c '...'`"
+        if re.match(r"\w+=", program):
+            return "set variables in front of `hrrstream`, or write `-- env NAME=VALUE COMMAND`"
+        if "--" in command:
+            return "if it is not your command, it lacks a flag such as -o, or a comma in a list"
+    return "check its name and PATH"
+
+
+def _find_program(command: list[str]) -> str:
+    program = command[0]
     folders = [""] if "/" in program else os.get_exec_path()
     present = [x for folder in folders if os.path.exists(x := os.path.join(folder, program))]
     for path in present:
         if os.path.isfile(path) and os.access(path, os.X_OK):
             return path if "/" in path else f"./{path}"
-    raise CannotRun(program, errno.EACCES if present and program else errno.ENOENT)
+    raise CannotRun(command, errno.EACCES if present and program else errno.ENOENT)
 
 
 def _original_environment() -> dict[str, str]:
@@ -66,7 +89,7 @@ class JobRunner:
 
     def __init__(self, command: list[str]) -> None:
         self._command = command
-        self._program = _find_program(command[0])
+        self._program = _find_program(command)
         self._inherited = take_inherited_descriptors()
         self.fatal_signal: int | None = None
         """The signal that ended the command, or that came before it could start."""
@@ -142,7 +165,7 @@ class JobRunner:
                     raise
                 return spawn("/bin/sh", ["sh", self._program, *self._command[1:]])  # As execvp.
         except OSError as error:
-            raise CannotRun(self._program, error.errno or errno.EACCES) from error
+            raise CannotRun(self._command, error.errno or errno.EACCES) from error
 
     def _follow(self, monitor: Monitor) -> None:
         monitor.claim(self._probe.is_job)

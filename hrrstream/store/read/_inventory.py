@@ -145,6 +145,9 @@ class Inventory:
         recognised = [self._add_host(host, entries) for host, entries in hosts]
         index = read_capture_manifest(path)
         if not any(recognised) and CLAIM not in names and not index.format:
+            if inside := [host.name for host, entries in hosts[1:] if CLAIM in entries]:
+                examples = listed([given / name for name in inside], 3)
+                raise Error(f"{given} is not a capture; give one of those in it: {examples}")
             raise Error(
                 f"{given} is not a capture; give the directory that `hrrstream capture -o` wrote, "
                 "or use `hrrstream import` for another tool's trace"
