@@ -162,6 +162,12 @@ def _history(capture: SqlCapture) -> Iterator[str]:
         yield f"so are {len(inventory.set_aside) - _MOST_NAMED:,} more directories"
 
 
+def read_every_header(capture: SqlCapture) -> None:
+    """Other readers trust a long file's time index, but this one is asked what is missing."""
+    for recording in capture._inventory.recordings:
+        recording.count_without_index()
+
+
 def verify(capture: SqlCapture, advance: Callable[[int], None]) -> bool:
     """Reads every copy of every batch, and every blob. Damage is warned of."""
     inventory = capture._inventory

@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     capture = SqlCapture(*arguments.captures, raw_times=arguments.raw_times)
+    info.read_every_header(capture)
     processes = info.matching_processes(capture, selection_from(arguments, capture))
     if arguments.json:
         rows = (msgspec.structs.astuple(with_valid_text(process)) for process in processes)

@@ -92,6 +92,14 @@ def test_damage_under_the_index_is_counted_once_it_is_read(tmp_path):
         assert capture.lost == 3
 
 
+def test_info_counts_the_damage_under_the_index(tmp_path):
+    store(tmp_path, BATCHES)
+    with open(next(tmp_path.glob("*/*/*.hrrz")), "r+b") as file:
+        file.write(b"damage")
+    shown = cli("info", tmp_path)
+    assert "3 of 250 events" in shown.stdout and "is damaged from byte 0" in shown.stderr
+
+
 def test_an_excerpt_counts_the_damage_under_the_index(tmp_path):
     store(tmp_path / "run", BATCHES)
     with open(next(tmp_path.glob("*/*/*/*.hrrz")), "r+b") as file:
