@@ -93,6 +93,11 @@ class EventsFile:
         found = self._frame(frame, self.data.size - len(frame))
         return (found[0], frame) if found and found[1] == len(frame) else None
 
+    @property
+    def was_replaced(self) -> bool:
+        """Whether a packed copy was found in its place, so that its offsets no longer hold."""
+        return self._replacement is not None
+
     def _find_replacement(self) -> bool:
         found = Replacement.of(self.data, self.owner)
         self._replacement = found or self._replacement

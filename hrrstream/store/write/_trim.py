@@ -36,6 +36,8 @@ def trim(directory: Directory, file: EventsFile) -> Trimmed:
     directory.check(name)
     directory.check(index_name)
     tail = deque(file.scan(ignore), _USUAL_TAIL)
+    if file.was_replaced:  # Its writer has packed it just now, which leaves no torn tail.
+        return Trimmed(file.data.size, 0, sealed=True)
     if file.sealed_at is not None:
         holder = index or file.data
         extra = holder.size - file.sealed_at
