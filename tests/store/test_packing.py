@@ -14,7 +14,10 @@ from helpers import HRRSTREAM, ROOT, cli, python_program, wait_until
 from stored import KINDS, Sinks, disk_usage, read, readings, rows_of, store, stream
 
 from hrrstream import Capture
+from hrrstream.store.read._stored_directory import open_directory
 from hrrstream.store.write import _packer
+from hrrstream.store.write._trim import trim
+from hrrstream.system._directory import Directory
 from hrrstream.transfer.repair._recovery import repair
 
 ARCHIVE = "example/pid-1001/events-0.hrrz"
@@ -102,6 +105,17 @@ def test_a_reader_that_opened_just_before_the_last_packing_sees_the_end(tmp_path
         capture = Capture(tmp_path)
     assert frames_in(tmp_path) == 1
     assert list(capture.records()) == rows_of(batches) and capture.processes[0].complete
+
+
+def test_a_file_that_is_packed_under_repair_is_not_cut(tmp_path):
+    batches = list(readings(100))
+    with Sinks(tmp_path) as sinks:
+        sinks.write(*batches[:50])
+        (file,) = open_directory((tmp_path / ARCHIVE).parent).files
+        sinks.write(*batches[50:])
+    with Directory.open((tmp_path / ARCHIVE).parent) as directory:
+        assert trim(directory, file).removed_bytes == 0
+    assert read(tmp_path) == (rows_of(batches), [])
 
 
 def test_missing_rows_stay_missing(tmp_path):
