@@ -10,7 +10,6 @@ namespace {
 
 constexpr std::string_view kCauseNames[kCauses] = {"full",      "no_space", "signal",
                                                    "finalized", "source",   "blob"};
-constexpr uint64_t kBareEnd = Header::of(Type::end, 0, 0, 0, 3).bits;
 constexpr uint64_t kMostLost = 1ull << 48;  // keeps sums of garbage within an int64
 
 // A begin is read at most one sweep after its end, and a retirement ahead of it in its lane goes
@@ -20,9 +19,16 @@ constexpr uint64_t kSweepsBeforeOrphaned = 2;
 // A moment says when a record was read: after how many sweeps, and how many lost ends since.
 constexpr uint64_t kMomentsInSweep = 1 << 20;
 
-int64_t duration_between(int64_t start, int64_t end) {
-  return end <= start ? 0 : std::min<uint64_t>(uint64_t(end) - uint64_t(start), INT64_MAX - 1);
-}
+// Turns a lane's clock readings into times that never fall.
+struct Stamp {
+  const Timeline* timeline;
+  int64_t last_ts;
+  Segment latest = timeline->segments.back();
+
+  int64_t operator()(uint64_t tick) {
+    return last_ts = std::max(last_ts, tick >= latest.tick ? latest.at(tick) : timeline->at(tick));
+  }
+};
 
 }  // namespace
 
@@ -113,52 +119,62 @@ void Decoder::add_observation(const Entry& entry) {
 // The common records: marks and begins that have a Plan, and ends of the latest such begin.
 void Decoder::decode_plain(Lane& lane, Run& run) {
   const uint64_t *at = run.words.data(), *const stop = at + run.words.size();
-  const Segment segment = timeline_.segments.back();
-  int64_t last_ts = lane.last_ts;
+  Stamp stamp{&timeline_, lane.last_ts};
   uint64_t rows = 0;
-  const auto stamp = [&](uint64_t tick) {
-    return last_ts =
-               std::max(last_ts, tick >= segment.tick ? segment.at(tick) : timeline_.at(tick));
+  RecordRows::Planned planned;
+  size_t count = 0;
+  const auto add = [&](const RecordRows::Plan* plan, const uint64_t* numbers, int64_t ts,
+                       uint64_t parent, uint64_t id, int64_t duration) {
+    planned.plan[count] = plan;
+    planned.numbers[count] = numbers;
+    planned.ts[count] = ts;
+    planned.parent[count] = parent;
+    planned.id[count] = id;
+    planned.dur_plus_one[count] = duration + 1;
+    if (++count == planned.kMost) rows_.add(planned, std::exchange(count, 0), lane.tid);
   };
   while (at < stop) {
     const Header header{*at};
     const uint32_t words = header.words();
     if (words < 2 || words > stop - at) break;
-    if (header.bits == kBareEnd) {
+    if (header.bits == kBareEnd.bits) {
       if (fresh_.empty() || fresh_.back().record[2] != at[2]) break;
       const auto [begin, ts] = fresh_.back();
       const RecordRows::Plan* plan = rows_.plan_for({*begin});
       const bool has_parent = Header{*begin}.flags() & kParent;
       if (!plan || (has_parent && begin[3] > kMaxId)) break;
-      rows_.add(*plan, begin + 3 + has_parent, ts, has_parent ? begin[3] : 0);
-      rows_.set_span(at[2], duration_between(ts, stamp(at[1])));
+      add(plan, begin + 3 + has_parent, ts, has_parent ? begin[3] : 0, at[2],
+          duration_between(ts, stamp(at[1])));
       fresh_.pop_back();
-    } else {
-      const RecordRows::Plan* plan = rows_.plan_for(header);
-      if (!plan) break;
-      if (header.type() == Type::mark) {
-        if (const size_t marks = rows_.add_marks(*plan, {at, stop}, stamp)) {
-          at += marks * words;
-          rows += marks;
-          continue;
-        }
-      }
-      const uint64_t* numbers = at + words - plan->fields;
-      const bool has_parent = header.flags() & kParent;
-      const uint64_t parent = has_parent ? numbers[-1] : 0;
-      if (has_parent && parent - 1 >= kMaxId) break;
-      if (header.type() == Type::mark) {
-        rows_.add(*plan, numbers, stamp(at[1]), parent);
-      } else {
-        if (at[2] - 1 >= kMaxId) break;
-        fresh_.push_back({at, stamp(at[1])});
-      }
-      ++rows;
+      at += words;
+      continue;
     }
-    at += words;
+    const RecordRows::Plan* plan = rows_.plan_for(header);
+    if (!plan) break;
+    const uint64_t *next = at + words, *const numbers = next - plan->fields;
+    const bool has_parent = header.flags() & kParent;
+    const uint64_t parent = has_parent ? numbers[-1] : 0;
+    const bool is_mark = header.type() == Type::mark;
+    if ((has_parent && !is_id(parent)) || (!is_mark && !is_id(at[2]))) break;
+    const bool ends_at_once = !is_mark && stop - next >= 3 && is_bare_end(next, at[2]);
+    const size_t stride = words + ends_at_once * kBareEnd.words();
+    size_t taken = 1;
+    if (!is_mark && !ends_at_once) {
+      fresh_.push_back({at, stamp(at[1])});
+    } else if (rows_.starts_run(*plan, {at, stop}, stride)) {
+      rows_.add(planned, std::exchange(count, 0), lane.tid);
+      taken = is_mark ? rows_.add_run<Kind::mark>(*plan, {at, stop}, lane.tid, stamp)
+                      : rows_.add_run<Kind::span>(*plan, {at, stop}, lane.tid, stamp);
+    } else if (const int64_t ts = stamp(at[1]); is_mark) {
+      add(plan, numbers, ts, parent, 0, kNoDuration);
+    } else {
+      add(plan, numbers, ts, parent, at[2], duration_between(ts, stamp(next[1])));
+    }
+    rows += taken;
+    at += taken * stride;
   }
-  rows_.set_thread(lane.tid);
-  lane.last_ts = last_ts;
+  rows_.add(planned, count, lane.tid);
+  lane.last_ts = stamp.last_ts;
   run.words = {at, stop};
   run.rows -= std::min(rows, run.rows);
 }

@@ -15,8 +15,6 @@ bool take_word(Words& words, uint64_t& word) {
   return true;
 }
 
-bool is_id(uint64_t word) { return word - 1 < kMaxId; }
-
 bool values_are_sound(const Record& record) {
   std::string_view keys = record.descriptor, item;
   if (keys.empty()) return record.values.empty();

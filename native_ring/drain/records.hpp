@@ -40,6 +40,15 @@ struct Record {
   Words values;  // well-formed, and no more than the descriptor has keys
 };
 
+inline bool is_id(uint64_t word) { return word - 1 < shared::kMaxId; }
+
+// The header of an end that adds no fields.
+inline constexpr auto kBareEnd = shared::Header::of(shared::Type::end, 0, 0, 0, 3);
+
+inline bool is_bare_end(const uint64_t* record, uint64_t id) {
+  return record[0] == kBareEnd.bits && record[2] == id;
+}
+
 // False unless `words` is exactly one sound record.
 bool parse(Words words, const Names& names, Record& record);
 

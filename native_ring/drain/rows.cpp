@@ -115,12 +115,64 @@ void RecordRows::remember_plan(const Record& record) {
   for (size_t field = 0; field < columns_.size(); ++field) {
     if (header.value(field) == kPacked) return;
   }
-  if (header.site() >= plans_.size()) plans_.resize(header.site() + 1);
-  Plan& plan = plans_[header.site()];
+  if (slot_of(header) >= plans_.size()) plans_.resize(2 * header.site() + 2);
+  Plan& plan = plans_[slot_of(header)];
   plan = {header.bits, builder_.table.shape.back(), uint32_t(columns_.size())};
   std::ranges::copy(columns_, plan.columns);
+  plan.field_set = layouts_.try_emplace(columns_, layouts_.size()).first->second;
   columns_.push_back(Header::of(header.type(), header.flags(), 0, 0, 0).bits);
   plan.layout = layouts_.try_emplace(columns_, layouts_.size()).first->second;
+}
+
+void RecordRows::add_fields(const Planned& rows, size_t count) {
+  std::vector<FieldColumn>& columns = builder_.table.fields;
+  const Plan& first = *rows.plan[0];
+  const auto is_alike = [&](const Plan* plan) { return plan->field_set == first.field_set; };
+  if (std::all_of(rows.plan, rows.plan + count, is_alike)) {
+    for (uint32_t field = 0; field < first.fields; ++field) {
+      int64_t values[Planned::kMost];
+      for (size_t row = 0; row < count; ++row) values[row] = rows.numbers[row][field];
+      std::vector<int64_t>& column = columns[first.columns[field]].values;
+      column.insert(column.end(), values, values + count);
+    }
+    return;
+  }
+  for (size_t row = 0; row < count; ++row) {
+    const Plan& plan = *rows.plan[row];
+    for (uint32_t field = 0; field < plan.fields; ++field)
+      columns[plan.columns[field]].values.push_back(rows.numbers[row][field]);
+  }
+}
+
+// The values are those of the rows that are about to be added.
+void RecordRows::extend(Sparse<int64_t>& column, std::span<const int64_t> values) {
+  static constexpr int64_t kZeros[Planned::kMost] = {};
+  if (!std::memcmp(values.data(), kZeros, values.size_bytes())) return;
+  while (!values.back()) values = values.first(values.size() - 1);
+  // A column that is used this early is likely to be used throughout.
+  if (rows() < Planned::kMost) column.values.reserve(expected_rows_);
+  column.values.resize(rows());
+  column.values.insert(column.values.end(), values.begin(), values.end());
+}
+
+// This comes after the rows' other columns.
+void RecordRows::add_rows(std::span<const uint32_t> shapes, const int64_t* ts, int64_t tid) {
+  Table& table = builder_.table;
+  table.shape.insert(table.shape.end(), shapes.begin(), shapes.end());
+  table.ts.insert(table.ts.end(), ts, ts + shapes.size());
+  table.tid.resize(table.rows(), tid);
+}
+
+void RecordRows::add(const Planned& rows, size_t count, int64_t tid) {
+  if (!count) return;
+  Table& table = builder_.table;
+  add_fields(rows, count);
+  extend(table.parent, {rows.parent, count});
+  extend(table.id, {rows.id, count});
+  extend(table.dur_plus_one, {rows.dur_plus_one, count});
+  uint32_t shapes[Planned::kMost];
+  for (size_t row = 0; row < count; ++row) shapes[row] = rows.plan[row]->shape;
+  add_rows({shapes, count}, rows.ts, tid);
 }
 
 void RecordRows::add(const Record& record, int64_t ts, int64_t tid, int64_t duration,
@@ -166,11 +218,12 @@ void RecordRows::add_loss(std::string_view cause, uint64_t rows, int64_t ts) {
 std::shared_ptr<Table> RecordRows::finish(int64_t first_seq) {
   for (const uint32_t site : sites_used_) {
     texts_[site].clear();
-    if (site < plans_.size()) plans_[site].header = 0;
+    if (2 * site < plans_.size()) plans_[2 * site].header = plans_[2 * site + 1].header = 0;
   }
   sites_used_.clear();
   layouts_.clear();
-  expected_rows_ = rows() + rows() / 16;
+  // Full batches differ by up to half a lane, and outgrowing the room would copy every column.
+  expected_rows_ = rows() + rows() / 4;
   builder_.table.first_seq = first_seq;
   return std::make_shared<Table>(builder_.finish());
 }

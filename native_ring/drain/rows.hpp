@@ -1,7 +1,6 @@
 // Appends records to a Table as rows.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <memory>
 
@@ -12,6 +11,10 @@ namespace hrrs::drain {
 
 constexpr int64_t kNoDuration = -1;
 
+inline int64_t duration_between(int64_t start, int64_t end) {
+  return end <= start ? 0 : std::min<uint64_t>(uint64_t(end) - uint64_t(start), INT64_MAX - 1);
+}
+
 class RecordRows {
  public:
   // What a record with this exact header comes to, if it is a mark or a begin that holds only a
@@ -19,74 +22,82 @@ class RecordRows {
   struct Plan {
     uint64_t header;
     uint32_t shape, fields;
-    uint32_t layout;  // shared by plans that differ only in their name
+    uint32_t field_set;  // shared by plans with the same columns
+    uint32_t layout;     // shared by plans that differ only in their name
     uint32_t columns[shared::kTypedFields];
   };
 
   const Plan* plan_for(shared::Header header) const {
-    const uint32_t site = header.site();
-    return site < plans_.size() && plans_[site].header == header.bits ? &plans_[site] : nullptr;
+    const size_t slot = slot_of(header);
+    return slot < plans_.size() && plans_[slot].header == header.bits ? &plans_[slot] : nullptr;
   }
 
-  // Call set_thread after a run of these and of add_marks.
-  [[gnu::always_inline]] void add(const Plan& plan, const uint64_t* numbers, int64_t ts,
-                                  uint64_t parent) {
-    Table& table = builder_.table;
-    table.parent.set(table.ts.size(), parent);
-    FieldColumn* const columns = table.fields.data();
-    for (uint32_t field = 0, fields = plan.fields; field < fields; ++field) {
-      columns[plan.columns[field]].values.push_back(numbers[field]);
+  // Rows of one thread that have plans. They are gathered here, in the nearest cache, because
+  // appending to each column once for many rows takes half the time that it does for each row.
+  struct Planned {
+    static constexpr size_t kMost = 256;
+
+    const Plan* plan[kMost];
+    const uint64_t* numbers[kMost];
+    int64_t ts[kMost], parent[kMost], id[kMost], dur_plus_one[kMost];
+  };
+
+  void add(const Planned& rows, size_t count, int64_t tid);
+
+  // A run is rows with one layout at equal distances: marks, or begins that their ends follow at
+  // once. It is added a column at a time, which is quicker still, but only if it is not too short.
+  bool starts_run(const Plan& first, Words words, size_t stride) const {
+    constexpr size_t kFew = 8;
+    if (words.size() < kFew * stride) return false;
+    for (size_t row = 1; row < kFew; ++row) {
+      const Plan* plan = plan_for({words[row * stride]});
+      if (!plan || plan->layout != first.layout) return false;
     }
-    table.shape.push_back(plan.shape);
-    table.ts.push_back(ts);
+    return true;
   }
 
-  // Adds the marks at the front of `words` that have the first one's layout, a column at a time,
-  // and returns how many. A few are left to `add`, which is quicker for them.
-  template <typename Stamp>
-  size_t add_marks(const Plan& first, Words words, Stamp stamp) {
-    constexpr size_t kFew = 8, kMost = 256;
+  // Adds the start of the run at the front of `words`, and returns how many rows that was.
+  template <Kind kind, typename Stamp>
+  size_t add_run(const Plan& first, Words words, int64_t tid, Stamp& stamp) {
+    constexpr bool is_span = kind == Kind::span;
+    constexpr size_t kMost = Planned::kMost, kIdAt = 2, kParentAt = 2 + is_span;
     const shared::Header header{first.header};
-    const size_t stride = header.words(), numbers_at = stride - first.fields;
+    const size_t size = header.words(), stride = size + is_span * kBareEnd.words();
     const bool has_parent = header.flags() & shared::kParent;
-    uint32_t shapes[kMost];
-    size_t count = 0;
-    const std::span<const Plan> plans = plans_;
     const uint32_t layout = first.layout;
     const size_t most = std::min(kMost, words.size() / stride);
-    for (const uint64_t* at = words.data(); count < most; at += stride) {
-      const uint32_t site = shared::Header{*at}.site();
-      if (site >= plans.size() || plans[site].header != *at || plans[site].layout != layout) break;
-      if (has_parent && at[2] - 1 >= shared::kMaxId) break;
-      shapes[count++] = plans[site].shape;
+    uint32_t shapes[kMost];
+    int64_t ts[kMost], dur_plus_one[kMost];
+    size_t count = 0;
+    Stamp next_time = stamp;  // A copy can stay in registers.
+    for (const uint64_t* at = words.data(); count < most; at += stride, ++count) {
+      const Plan* plan = plan_for({*at});
+      if (!plan || plan->layout != layout || (has_parent && !is_id(at[kParentAt]))) break;
+      if (is_span && !(is_id(at[kIdAt]) && is_bare_end(at + size, at[kIdAt]))) break;
+      shapes[count] = plan->shape;
+      ts[count] = next_time(at[1]);
+      if (is_span) dur_plus_one[count] = duration_between(ts[count], next_time(at[size + 1])) + 1;
     }
-    if (count < kFew) return 0;
+    stamp = next_time;
 
-    const auto gather = [&](std::vector<int64_t>& column, size_t word, auto convert) {
-      int64_t values[kMost];
-      for (size_t row = 0; row < count; ++row) values[row] = convert(words[row * stride + word]);
-      column.insert(column.end(), values, values + count);
+    int64_t values[kMost];
+    const auto gather = [&](size_t word) {
+      for (size_t row = 0; row < count; ++row) values[row] = words[row * stride + word];
+      return std::span<const int64_t>(values, count);
     };
     Table& table = builder_.table;
-    if (has_parent) {
-      table.parent.values.resize(table.rows());
-      gather(table.parent.values, 2, std::identity());
+    if (has_parent) extend(table.parent, gather(kParentAt));
+    if (is_span) {
+      extend(table.id, gather(kIdAt));
+      extend(table.dur_plus_one, {dur_plus_one, count});
     }
     for (uint32_t field = 0; field < first.fields; ++field) {
-      gather(table.fields[first.columns[field]].values, numbers_at + field, std::identity());
+      const auto gathered = gather(size - first.fields + field);
+      std::vector<int64_t>& column = table.fields[first.columns[field]].values;
+      column.insert(column.end(), gathered.begin(), gathered.end());
     }
-    gather(table.ts, 1, stamp);
-    table.shape.insert(table.shape.end(), shapes, shapes + count);
+    add_rows({shapes, count}, ts, tid);
     return count;
-  }
-
-  void set_thread(int64_t tid) { builder_.table.tid.resize(rows(), tid); }
-
-  // Makes the row just added a span.
-  void set_span(uint64_t id, int64_t duration) {
-    Table& table = builder_.table;
-    table.id.set(table.rows() - 1, id);
-    table.dur_plus_one.set(table.rows() - 1, duration + 1);
   }
 
   // `end` adds its fields to a span's, replacing those with the same key.
@@ -104,6 +115,11 @@ class RecordRows {
     int64_t value;
   };
 
+  // A site has two plans, since many are reached both within a span and outside any.
+  static size_t slot_of(shared::Header header) {
+    return 2 * header.site() + (header.flags() & shared::kParent);
+  }
+
   std::span<const uint32_t> texts_of(const Record& record);
   void collect_fields(const Record& record);
   void set_field(uint32_t key, FieldType type, int64_t value);
@@ -111,6 +127,9 @@ class RecordRows {
   int64_t unless_retired(uint64_t id, std::string_view key);
   void append(Kind kind, uint32_t category, uint32_t name, int64_t ts, int64_t tid);
   void remember_plan(const Record& record);
+  void add_fields(const Planned& rows, size_t count);
+  void add_rows(std::span<const uint32_t> shapes, const int64_t* ts, int64_t tid);
+  void extend(Sparse<int64_t>& column, std::span<const int64_t> values);
 
   TableBuilder builder_;
   // By site, for this table only.
