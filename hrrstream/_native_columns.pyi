@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 MAX_DECODED_BYTES: int
+FEW_IPC_ROWS: int
 HISTOGRAM_BITS: int
 PROCESS_CATEGORY: str
 BURST: str
@@ -97,13 +98,21 @@ class ContentWriter:
 
     def write(
         self, description: bytes, rows: Table, open_spans: Table, /
-    ) -> tuple[bytes | memoryview, bytes | memoryview, _Extent]:
+    ) -> tuple[bytes | memoryview, bytes | memoryview]:
         """A frame's main and noise streams, uncompressed. ValueError if they are too large.
 
         They are views of the writer's memory: do not touch them after its next call.
         """
 
     def reset(self) -> None: ...
+
+def ipc_body(
+    table: Table, process: int, pid: int, rank: int | None
+) -> tuple[list[int], list[tuple[int, bool, bytes | memoryview]]]:
+    """A record batch: each column's count of nulls, and each buffer's size, state and bytes.
+
+    The state tells whether the bytes are a zstd frame already. ValueError past 2 GiB a column.
+    """
 
 def empty_table(first_seq: int, /) -> Table: ...
 def concat_tables(tables: list[Table], /) -> Table: ...

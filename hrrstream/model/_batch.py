@@ -112,8 +112,9 @@ class Batch:
         if level not in self._frames:
             checked_level(level)
             description = Description(self.process, self.collector, self.sequence)
-            frame = encode_frame(description, self._table, self._open_table, self.final, level)
-            self._frames[level] = frame
+            self._frames[level] = encode_frame(
+                description, self._table, self._open_table, self.final, level, self._measure_extent
+            )
         return self._frames[level]
 
     def __len__(self) -> int:
@@ -172,15 +173,25 @@ class Batch:
         return self._time_range()[1]
 
     @property
+    def _has_unended_span(self) -> bool:
+        return self._measure_extent()[2]
+
+    @property
     def _last_event_ts(self) -> int | None:
         """`end_ts` without the rows that were observed from outside."""
-        return self._table.latest_own_end()
+        if any(map(self._table.may_have_category, OBSERVED)):
+            return self._table.latest_own_end()
+        return self.end_ts
+
+    @functools.cached_property
+    def _progress_ts(self) -> int | None:
+        """The end of the main thread's last row of its own. Finding that there is none is slow."""
+        return self._table.last_progress(self.process.pid)
 
     @property
     def _moved_ts(self) -> int | None:
         """When the main thread last ended or began something, as far as this batch tells."""
-        pid = self.process.pid
-        ended, begun = self._table.last_progress(pid), self._open_table.last_progress(pid)
+        ended, begun = self._progress_ts, self._open_table.last_progress(self.process.pid)
         return begun if ended is None else ended if begun is None else max(ended, begun)
 
     @property
@@ -316,8 +327,9 @@ class Batch:
         return _native.JsonLines(self._table, process.process, process.pid, process.rank)
 
     def _time_range(self) -> tuple[int, int] | tuple[None, None]:
-        if not len(self):
-            return None, None
+        return self._measure_extent()[:2] if len(self) else (None, None)
+
+    def _measure_extent(self) -> tuple[int, int, bool]:
         if self._extent is None:
             self._extent = self._table.extent()
-        return self._extent[:2]
+        return self._extent

@@ -3,6 +3,7 @@
 import collections
 import struct
 import zlib
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import msgspec
@@ -82,12 +83,12 @@ class _Codec:
 
     def compress(
         self, description: bytes, rows: _native.Table, open_spans: _native.Table, level: int
-    ) -> tuple[bytes, bytes, tuple[int, int, bool]]:
-        main, noise, extent = self._writer.write(description, rows, open_spans)
+    ) -> tuple[bytes, bytes]:
+        main, noise = self._writer.write(description, rows, open_spans)
         compressor = self._fast
         if level != 1:
             compressor = zstandard.ZstdCompressor(level=level, write_checksum=True)
-        return compressor.compress(main), compressor.compress(noise) if noise else b"", extent
+        return compressor.compress(main), compressor.compress(noise) if noise else b""
 
     def decompress(self, part: memoryview, limit: int) -> bytes:
         with part:
@@ -164,16 +165,18 @@ def encode_frame(
     open_spans: _native.Table,
     final: bool,
     level: int,
+    extent: Callable[[], tuple[int, int, bool]],
 ) -> bytes:
+    """`extent` is asked last, by when another sink's thread has usually measured the rows."""
     if max(len(rows), len(open_spans)) > MAX_ROWS:
         raise Error(f"a frame cannot hold more than {MAX_ROWS:,} rows; slice the batch")
     packed = _pack(description, final)
     try:
         with _borrow_codec() as codec:
-            main, noise, extent = codec.compress(packed, rows, open_spans, level)
+            main, noise = codec.compress(packed, rows, open_spans, level)
     except ValueError as error:
         raise Error(f"{error}; slice the batch") from None
-    start_ts, end_ts, unended = extent
+    start_ts, end_ts, unended = extent()
     flags = _FINAL * final | _UNENDED * unended
     sizes = (HEADER_SIZE + len(main) + len(noise), len(main), len(rows), len(open_spans))
     ranges = (rows.first_seq, rows.next_seq, start_ts, end_ts)

@@ -105,13 +105,11 @@ nb::object borrowed_view(const Buffer& buffer) {
 nb::tuple write_content(ContentWriter& writer, const nb::bytes& description, const Table& rows,
                         const Table& open_spans) {
   const std::string_view described = to_view(description);
-  const Extent covered = over_rows(rows.rows() + open_spans.rows(), [&] {
+  over_rows(rows.rows() + open_spans.rows(), [&] {
     writer.reset();
     write_frame(writer, described, rows, open_spans);
-    return extent(rows);
   });
-  return nb::make_tuple(borrowed_view(writer.main), borrowed_view(writer.noise),
-                        extent_tuple(covered));
+  return nb::make_tuple(borrowed_view(writer.main), borrowed_view(writer.noise));
 }
 
 nb::tuple read_content(const nb::bytes& main, const nb::bytes& noise, size_t declared_rows,
@@ -202,6 +200,7 @@ void bind_columns(nb::module_& module) {
   module.def("read_content", read_content);
   module.def("allow_vector_instructions", allow_vector_instructions);
   bind_arrow(module);
+  bind_ipc(module);
   bind_row_builder(module);
   bind_scan(module);
 }

@@ -12,6 +12,7 @@
 namespace hrrs {
 
 void bind_arrow(nanobind::module_& module);
+void bind_ipc(nanobind::module_& module);
 void bind_row_builder(nanobind::module_& module);
 void bind_scan(nanobind::module_& module);
 

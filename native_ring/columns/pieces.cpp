@@ -3,10 +3,35 @@
 #include <algorithm>
 
 #include "columns/json/rows.hpp"
+#include "columns/json/text.hpp"
 
 namespace hrrs {
+namespace {
+
+// A generous bound on any row's text that looks at no row. Most tables are far below a piece by it.
+// There is none for MessagePack, whose JSON has to be rendered to be measured.
+size_t most_row_bytes(const Table& table) {
+  constexpr size_t kLongestKind = 7, kEscaped = 6, kPunctuation = 4;
+  if (table.packed.size() > 1) return SIZE_MAX;
+  size_t longest = 0, most = 0;
+  for (size_t string = 1; string < table.strings.size(); ++string)
+    longest = std::max(longest, table.strings.at(string).size());
+  for (const Shape& shape : table.shapes) {
+    size_t bytes = table.strings.at(shape.category).size() + table.strings.at(shape.name).size();
+    for (const uint32_t index : shape.fields) {
+      const FieldColumn& field = table.fields[index];
+      bytes += kEscaped * table.strings.at(field.key).size() + kPunctuation + kMaxNumberText;
+      if (field.type == FieldType::text) bytes += kEscaped * longest;
+    }
+    most = std::max(most, bytes);
+  }
+  return most + kLongestKind + 1 + 2 * longest;
+}
+
+}  // namespace
 
 std::vector<size_t> piece_ends(const Table& table, size_t max_bytes) {
+  if (!table.rows() || most_row_bytes(table) <= max_bytes / table.rows()) return {table.rows()};
   std::vector<size_t> ends;
   JsonArgs args(table);
   std::vector<size_t> known_bytes(table.shapes.size());  // for shapes whose fields are all numbers

@@ -40,8 +40,16 @@ Extent extent(const Table& table) {
   if (!table.rows()) return {};
   const Range starts = value_range(table.ts);
   Extent extent{starts.min, starts.max, false};
-  const size_t rows = table.has_kind(Kind::span) ? table.rows() : table.dur_plus_one.values.size();
-  for (size_t row = 0; row < rows; ++row) {
+  const std::span<const int64_t> stored = table.dur_plus_one.values;
+  const size_t rows = table.has_kind(Kind::span) ? table.rows() : stored.size();
+  size_t row = 0;
+  // Most often all these rows have durations, and no sum can overflow.
+  if (const Range durations = value_range(stored);
+      !stored.empty() && durations.min > 0 && starts.max <= INT64_MAX - durations.max) {
+    row = stored.size();
+    extent.end_ts = std::max(starts.max, sum_range(stored, table.ts.data()).max - 1);
+  }
+  for (; row < rows; ++row) {
     extent.end_ts = std::max(extent.end_ts, table.end_of(row));
     extent.unended |= table.unended(row);
   }
@@ -53,7 +61,6 @@ std::optional<int64_t> latest_own_end(const Table& table) {
   for (const Shape& shape : table.shapes) {
     ignored.push_back(is_observed(table.strings.at(shape.category), shape.kind == Kind::span));
   }
-  if (table.rows() && std::ranges::count(ignored, 1) == 0) return extent(table).end_ts;
   std::optional<int64_t> latest;
   // Backwards, since the latest row is usually near the end and the branch is then predictable.
   for (size_t row = table.rows(); row--;) {
@@ -69,8 +76,12 @@ std::optional<int64_t> last_progress(const Table& table, int64_t tid) {
     counts.push_back(shape.kind != Kind::retire && category != "gc" &&
                      !is_observed(category, shape.kind == Kind::span) && !is_gpu_work(category));
   }
+  // A batch often has the rows of one thread only, and memcmp is the quickest way to tell.
+  const std::vector<int64_t>& tids = table.tid;
+  if (tids.empty() || (tids[0] != tid && std::equal(tids.begin() + 1, tids.end(), tids.begin())))
+    return std::nullopt;
   for (size_t row = table.rows(); row--;) {
-    if (table.tid[row] == tid && counts[table.shape[row]]) return table.end_of(row);
+    if (tids[row] == tid && counts[table.shape[row]]) return table.end_of(row);
   }
   return std::nullopt;
 }

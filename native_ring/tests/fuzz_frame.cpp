@@ -5,6 +5,7 @@
 
 #include "columns/arrow/arrow.hpp"
 #include "columns/frame/frame.hpp"
+#include "columns/ipc/body.hpp"
 #include "columns/json/parse.hpp"
 #include "columns/json/rows.hpp"
 #include "columns/msgpack.hpp"
@@ -78,6 +79,7 @@ void check_table(const Table& table) {
   const std::string expected = lines(table);
   check(is_utf8(expected));
   check(lines(through_arrow(table)) == expected);
+  ipc_body(table, kOrigin);
   ContentWriter writer;
   write_frame(writer, "", select(table, {}), {});
   check(lines(read_frame(writer.main.view(), writer.noise.view()).rows) == expected);

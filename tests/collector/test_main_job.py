@@ -251,6 +251,6 @@ def test_the_demo_ends_when_a_worker_is_killed():
 
 def test_the_flight_recorder_keeps_the_newest_rows(tmp_path):
     source = "import hrrstream as hs\nfor i in range(200_000): hs.mark('tick', i=i)"
-    capture(tmp_path, source, "--sink=arrow", "--max-size=8M", "--buffer-size=64K")
+    capture(tmp_path, source, "--sink=arrow", "--max-size=2M", "--buffer-size=64K")
     kept = [record.args["i"] for record in records_so_far(tmp_path / "run")]
     assert kept[0] > 0 and kept == list(range(kept[0], 200_000))

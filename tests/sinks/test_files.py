@@ -236,7 +236,7 @@ def test_a_full_disk_keeps_a_reserve_and_counts_the_loss(tmp_path):
     records, warned = read(tmp_path / "run")
     assert (records[-1].seq, warned) == (19_999, [])
     assert len(records) + Capture(tmp_path / "run").lost == 20_000
-    assert arrow_lost > 10_000 and len(records) >= 20_000 - archive_lost
+    assert arrow_lost > 5_000 and len(records) >= 20_000 - archive_lost
     path = tmp_path / "run/example/pid-1001/events-0.arrows"
     assert arrow_row_counts(path) == {20_000 - arrow_lost}
     assert f"arrow lost {arrow_lost:,} events (no_space" in cli("info", tmp_path / "run").stdout

@@ -1,6 +1,7 @@
 """The collector of `capture` and `attach`, which has its process to itself."""
 
 import concurrent.futures
+import gc
 import os
 import signal
 from collections.abc import Callable, Iterable
@@ -56,6 +57,9 @@ class Supervisor(CollectorBase):
         # A sink's imports may start threads, which must find the signals blocked.
         signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
         _native.keep_freed_columns()
+        # What has been imported stays. Searching it for cycles would stop every sink for as long as
+        # a busy job takes to fill its buffers, and again delay the exit.
+        gc.freeze()
         self._diagnose_stall = diagnose
         super().__init__(own_process=False, **options)
         self._session.command = decode(map(os.fsencode, command))

@@ -67,7 +67,7 @@ class StackObserver(Observer):
             return
         target.process, moved_ts = batch.process, batch._moved_ts or 0
         # A program may give its rows any time, so one that is not the newest counts too.
-        if moved_ts > target.moved_ts or batch._table.last_progress(batch.process.pid) is not None:
+        if moved_ts > target.moved_ts or batch._progress_ts is not None:
             target.moved_ts = max(target.moved_ts, moved_ts)
             target.schedule.note_event(time.monotonic())
 

@@ -12,7 +12,9 @@ from typing import Any
 
 import zstandard
 
+from hrrstream import _native
 from hrrstream.model._batch import Batch
+from hrrstream.model._errors import Error
 from hrrstream.model._schema import events_schema
 from hrrstream.store.format._raw_file import RawFile
 
@@ -26,9 +28,10 @@ _HEADER, _BODY_LENGTH = 2, 3
 _LENGTH, _NODES, _BUFFERS, _COMPRESSION = range(4)
 _CODEC = 0
 _ZSTD, _NOT_COMPRESSED = 1, -1
-# Null and constant columns, most of a batch, shrink to nothing, and the rest is passed over at the
-# speed of a copy. Level 1 would make the file a third as large, and take seven times as long.
-_LEVEL = -1000
+_LEVEL = 1
+# For the JSON of a busy job's `args`, which at level 1 would take longer than all else. This level
+# shrinks only long repeats, and passes over the rest at the speed of a copy.
+_QUICKEST_LEVEL = -1000
 
 _Pairs = list[tuple[int, int]]
 
@@ -48,43 +51,36 @@ def arrow_header() -> bytes:
 
 def encode_batch(batch: Batch) -> bytes:
     """One record batch message, with each of its buffers compressed by zstd."""
-    import nanoarrow
-
-    array = nanoarrow.c_array(batch)  # The variable keeps it alive, as its views do not.
-    columns = list(array.view().children)
-    body: list[bytes | memoryview] = []
+    process, rows = batch.process, len(batch)
+    try:
+        null_counts, buffers = _native.ipc_body(
+            batch._table, process.process, process.pid, process.rank
+        )
+    except ValueError as error:
+        raise Error(f"{error}; convert each piece of batch.split()") from None
+    *others, args = buffers
+    args_level = _LEVEL if rows <= _native.FEW_IPC_ROWS else _QUICKEST_LEVEL
+    body: list[bytes] = []
     places, end = [], 0
-    for size, frame in _compressed_buffers(columns):
+    for size, frame in (*_compressed(others, _LEVEL), *_compressed([args], args_level)):
         length = 8 + len(frame) if size else 0
         places.append((end, length))
         if size:
             body += (size.to_bytes(8, "little"), frame, bytes(-length % 8))
             end += length + -length % 8
-    nodes = [(len(column), column.null_count) for column in columns]
-    return b"".join((_batch_message(len(batch), nodes, places, end), *body))
+    nodes = [(rows, nulls) for nulls in null_counts]
+    return b"".join((_batch_message(rows, nodes, places, end), *body))
 
 
-def _compressed_buffers(columns: list[Any]) -> list[tuple[int, Any]]:
+def _compressed(buffers: list[tuple[int, bool, Any]], level: int) -> list[tuple[int, Any]]:
     """The size and the zstd frame of each buffer."""
-    keys, sources = [], {}
-    for number, column in enumerate(columns):
-        is_null = column.null_count == len(column)
-        for index, buffer in enumerate(column.buffers):
-            # The buffers of null columns are all zeros, so one of each size will do.
-            key = buffer.size_bytes, None if is_null else (number, index)
-            keys.append(key)
-            if buffer.size_bytes:
-                sources[key] = memoryview(buffer)
-    frames = dict(zip(sources, _compress_each([*sources.values()]), strict=True))
-    return [(key[0], frames.get(key, b"")) for key in keys]
-
-
-def _compress_each(sources: list[memoryview]) -> list[Any]:
-    compressor: Any = zstandard.ZstdCompressor(_LEVEL)
+    sources = [data for _, is_compressed, data in buffers if not is_compressed]
+    compressor: Any = zstandard.ZstdCompressor(level)
+    frames = map(compressor.compress, sources)
     # One call is used where the build has it, as each call waits for the GIL behind other threads.
-    if sources and "multi_compress_to_buffer" in zstandard.backend_features:
-        return list(compressor.multi_compress_to_buffer(sources))
-    return [compressor.compress(source) for source in sources]
+    if len(sources) > 1 and "multi_compress_to_buffer" in zstandard.backend_features:
+        frames = iter(compressor.multi_compress_to_buffer(sources))
+    return [(size, data if is_done else next(frames)) for size, is_done, data in buffers]
 
 
 def _batch_message(rows: int, nodes: _Pairs, buffers: _Pairs, body_size: int) -> bytes:

@@ -138,7 +138,7 @@ def extent_of(
         *(offset, len(data), len(batch), batch.first_seq, batch.next_seq),
         *(batch.start_ts or 0, batch.end_ts or 0),
         final=batch.final,
-        unended=len(batch._unfinished()) > 0,
+        unended=batch._has_unended_span,
         checksum=crc32(data),
         sequence=batch.sequence,
         state_size=state_size,

@@ -153,18 +153,9 @@ class ColumnMaker {
   }
 
   void render_args() {
-    constexpr size_t kUsualField = 16;
-    size_t fields = 0;
-    for (const FieldColumn& field : table_.fields) fields += field.values.size();
-    if (!fields) return;
-    json_.reserve(fields * kUsualField);
+    if (table_.fields.empty()) return;
     json_offsets_.resize(rows_ + 1);
-    JsonArgs args(table_);
-    for (size_t row = 0; row < rows_; ++row) {
-      args.put(json_, table_.shape_of(row));
-      check_text_size(json_.size());
-      json_offsets_[row + 1] = int32_t(json_.size());
-    }
+    json_ = JsonArgs::column(table_, json_offsets_.data());
   }
 
   bool has_values() const { return table_.has_kind(Kind::counter) || table_.has_kind(Kind::loss); }

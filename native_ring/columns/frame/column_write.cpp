@@ -121,7 +121,7 @@ void ContentWriter::column(Values values) { dense(values); }
 void ContentWriter::column(std::span<const uint32_t> values) { dense(values); }
 
 void ContentWriter::nullable_column(Values values) {
-  if (values.size() < kFewValues || std::ranges::find(values, 0) == values.end()) {
+  if (values.size() < kFewValues || !has_zero(values)) {
     return column(values);
   }
   const auto mask = scratch<uint8_t>(planes_, values.size());

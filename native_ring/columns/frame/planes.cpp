@@ -102,6 +102,10 @@ Range value_range(std::span<const uint32_t> values) {
   return range_of(values.size(), [x = values.data()](size_t i) { return x[i]; });
 }
 
+Range sum_range(std::span<const int64_t> values, const int64_t* others) {
+  return range_of(values.size(), [=, x = values.data()](size_t i) { return x[i] + others[i]; });
+}
+
 Range step_range(std::span<const int64_t> values) {
   return range_of(values.size() - 1,
                   [x = values.data()](size_t i) { return int64_t(uint64_t(x[i + 1]) - x[i]); });
@@ -110,6 +114,14 @@ Range step_range(std::span<const int64_t> values) {
 Range step_range(std::span<const uint32_t> values) {
   return range_of(values.size() - 1,
                   [x = values.data()](size_t i) { return int32_t(x[i + 1] - x[i]); });
+}
+
+bool has_zero(std::span<const int64_t> values) {
+  return vectorized([=] {
+    uint64_t found = 0;
+    for (const int64_t value : values) found |= 0 - uint64_t(value == 0);
+    return found != 0;
+  });
 }
 
 void split_planes(std::span<const int64_t> values, Transform transform, uint64_t base, int width,

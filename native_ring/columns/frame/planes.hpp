@@ -22,9 +22,13 @@ struct Range {
 
 Range value_range(std::span<const int64_t> values);
 Range value_range(std::span<const uint32_t> values);
+// Of each value plus the one at the same place in `others`. No sum may overflow.
+Range sum_range(std::span<const int64_t> values, const int64_t* others);
 // Of the differences between neighbours. 32-bit values are indexes, and so below 2^31.
 Range step_range(std::span<const int64_t> values);
 Range step_range(std::span<const uint32_t> values);
+
+bool has_zero(std::span<const int64_t> values);
 
 // Writes byte p of the i-th stored word to planes[p * values.size() + i], for each p < width.
 // Transforms other than `offset` read the value before `values`.

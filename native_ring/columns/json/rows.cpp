@@ -1,6 +1,7 @@
 #include "columns/json/rows.hpp"
 
 #include <bit>
+#include <stdexcept>
 
 #include "columns/json/text.hpp"
 #include "columns/msgpack.hpp"
@@ -18,7 +19,9 @@ void JsonPool::render(size_t index) {
 }
 
 JsonArgs::JsonArgs(const Table& table)
-    : strings_(table.strings, put_json), packed_(table.packed, msgpack::to_json) {
+    : shapes_(table.shapes),
+      strings_(table.strings, put_json),
+      packed_(table.packed, msgpack::to_json) {
   // A key may serve many fields, so each label is written once.
   std::unordered_map<uint32_t, std::pair<size_t, size_t>> places;
   for (const FieldColumn& field : table.fields) {
@@ -37,19 +40,20 @@ JsonArgs::JsonArgs(const Table& table)
   }
 }
 
-void JsonArgs::put(Buffer& out, const Shape& shape) {
-  if (shape.fields.empty()) return;
-  // Locals, since any write of a char might change a member for all that the compiler knows.
-  const size_t start = out.size();
+// `end` is how far `out` has been written, and the new end is returned. Such locals stay in
+// registers, while any write of a char might change a member for all that the compiler knows.
+[[gnu::always_inline]] inline char* JsonArgs::write(Buffer& out, char* end, const Shape& shape) {
   Cursor* const cursors = cursors_.data();
-  char* end = out.data() + start;
+  char separator = '{';
   for (const uint32_t field : shape.fields) {
     Cursor& cursor = cursors[field];
     const int64_t word = *cursor.next++;
     const FieldType type = cursor.type;
-    end = out.reserve_after(end, cursor.label.size() + Snippet::kSlack + kMaxNumberText);
-    end = cursor.label.write(end);
-    if (type == FieldType::integer) {
+    char* const label =
+        out.reserve_after(end, cursor.label.size() + Snippet::kSlack + kMaxNumberText);
+    end = cursor.label.write(label);
+    *label = std::exchange(separator, ',');
+    if (type == FieldType::integer) [[likely]] {
       end = write_integer(end, word);
       continue;
     }
@@ -61,9 +65,40 @@ void JsonArgs::put(Buffer& out, const Shape& shape) {
     }
     end = out.reserve(1);
   }
-  *end = '}';
-  out.commit(end + 1);
-  out.data()[start] = '{';
+  if (separator == ',') *end++ = '}';
+  return end;
+}
+
+void JsonArgs::put(Buffer& out, const Shape& shape) {
+  out.commit(write(out, out.reserve(0), shape));
+}
+
+void JsonArgs::put_rows(Buffer& out, std::span<const uint32_t> rows, int32_t* offsets) {
+  const Shape* const shapes = shapes_.data();
+  char* end = out.reserve(0);
+  const size_t elsewhere = size_t(*offsets) - out.size();
+  for (const uint32_t shape : rows) {
+    end = write(out, end, shapes[shape]);
+    const size_t size = elsewhere + size_t(end - out.data());
+    if (size > INT32_MAX) throw std::length_error("an Arrow column cannot hold over 2 GiB of text");
+    *++offsets = int32_t(size);
+  }
+  out.commit(end);
+}
+
+Buffer JsonArgs::column(const Table& table, int32_t* offsets) {
+  Buffer out;
+  out.reserve(usual_size(table));
+  *offsets = 0;
+  JsonArgs(table).put_rows(out, table.shape, offsets);
+  return out;
+}
+
+size_t JsonArgs::usual_size(const Table& table) {
+  constexpr size_t kUsualField = 16;
+  size_t fields = 0;
+  for (const FieldColumn& field : table.fields) fields += field.values.size();
+  return fields * kUsualField;
 }
 
 size_t JsonArgs::measure(const Shape& shape) {

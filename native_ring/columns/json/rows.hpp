@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "columns/buffer.hpp"
@@ -44,8 +45,16 @@ class JsonArgs {
  public:
   explicit JsonArgs(const Table& table);
 
+  // The whole of Arrow's column: its text, and one more offset than rows.
+  static Buffer column(const Table& table, int32_t* offsets);
+  // A guess at the size of that text.
+  static size_t usual_size(const Table& table);
+
   // Writes the row's fields as an object, or nothing if it has none.
   void put(Buffer& out, const Shape& shape);
+  // The same for rows with these indexes of shapes. Each one's end is stored after `*offsets`,
+  // which is the first one's start. Throws std::length_error past 2 GiB.
+  void put_rows(Buffer& out, std::span<const uint32_t> rows, int32_t* offsets);
   // No less than the bytes that `put` would write. A walk that only measures may leave out rows
   // whose fields are all numbers.
   size_t measure(const Shape& shape);
@@ -59,6 +68,9 @@ class JsonArgs {
     Snippet label;  // a comma, the key and a colon
   };
 
+  char* write(Buffer& out, char* end, const Shape& shape);
+
+  const std::vector<Shape>& shapes_;
   JsonPool strings_, packed_;
   Buffer labels_;
   std::vector<Cursor> cursors_;

@@ -5,6 +5,13 @@
 
 namespace hrrs {
 
+constexpr std::array<uint32_t, 10'000> kFourDigits = [] {
+  std::array<uint32_t, 10'000> digits;
+  for (uint32_t n = 0; n < digits.size(); ++n)
+    digits[n] = n / 1000 | n / 100 % 10 << 8 | n / 10 % 10 << 16 | n % 10 << 24;
+  return digits;
+}();
+
 void put_json(Buffer& out, double number) {
   if (std::isnan(number)) return out.put(R"("NaN")");
   if (std::isinf(number)) return out.put(number > 0 ? R"("Infinity")" : R"("-Infinity")");

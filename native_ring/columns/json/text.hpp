@@ -1,6 +1,7 @@
 // JSON's scalars.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <charconv>
 #include <concepts>
@@ -15,15 +16,14 @@ namespace hrrs {
 // The most bytes that a number is written in.
 inline constexpr size_t kMaxNumberText = 32;
 
-// Eight decimal digits, from 0 to 9 in a byte each, with the first in the lowest byte. Each step
-// halves all groups of digits at once, dividing by way of a multiplication.
+// The four decimal digits of each number below 10,000, from 0 to 9 in a byte each, with the first
+// in the lowest byte. Looking them up takes half as long as working them out.
+extern const std::array<uint32_t, 10'000> kFourDigits;
+
+// The same for eight digits.
 inline uint64_t spread_digits(uint32_t number) {
   static_assert(std::endian::native == std::endian::little);
-  const uint64_t fours = number / 10000 | uint64_t{number % 10000} << 32;
-  const uint64_t hundreds = fours * 10486 >> 20 & 0x0000007F0000007F;
-  const uint64_t twos = hundreds | (fours - 100 * hundreds) << 16;
-  const uint64_t tens = twos * 103 >> 10 & 0x000F000F000F000F;
-  return tens | (twos - 10 * tens) << 8;
+  return kFourDigits[number / 10'000] | uint64_t{kFourDigits[number % 10'000]} << 32;
 }
 
 // Needs room for kMaxNumberText bytes, and returns the end. Unlike std::to_chars, it hardly
