@@ -27,7 +27,7 @@ from hrrstream.system._directory import WriteRefused
 _FEWEST_OPEN_FILES, _MOST_OPEN_FILES, _DESCRIPTORS_A_FILE = 32, 256, 12
 _FEWEST_ROWS = 16
 # Syncing after this many bytes keeps the disk busy, so little is left to wait for at the end.
-_MOST_UNSYNCED_BYTES = 16 << 20
+_MOST_UNSYNCED_BYTES = 4 << 20
 
 
 class FileWriter:

@@ -38,11 +38,15 @@ class ContentWriter {
   void section(Tag tag, Body body) {
     number(uint64_t(tag));
     const size_t start = main.size();
+    main.extend(kUsualLengthBytes);
     body();
     insert_length(start);
   }
 
  private:
+  // This much room is left for a section's length, so that those of 16 KiB to 2 MiB need not move.
+  static constexpr size_t kUsualLengthBytes = 3;
+
   void insert_length(size_t start);
   template <typename T>
   void dense(std::span<const T> values);

@@ -106,14 +106,15 @@ void ContentWriter::number(uint64_t value) {
 }
 
 void ContentWriter::insert_length(size_t start) {
-  const size_t length = main.size() - start;
+  const size_t end = main.size(), length = end - start - kUsualLengthBytes;
   number(length);
   char digits[10];
-  const size_t count = main.size() - start - length;
-  char* body = main.data() + start;
-  std::memcpy(digits, body + length, count);
-  std::memmove(body + count, body, length);
-  std::memcpy(body, digits, count);
+  const size_t count = main.size() - end;
+  char* const room = main.data() + start;
+  std::memcpy(digits, main.data() + end, count);
+  if (count != kUsualLengthBytes) std::memmove(room + count, room + kUsualLengthBytes, length);
+  std::memcpy(room, digits, count);
+  main.truncate(start + count + length);
 }
 
 void ContentWriter::column(Values values) { dense(values); }
