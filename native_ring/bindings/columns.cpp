@@ -160,7 +160,7 @@ void bind_columns(nb::module_& module) {
            })
       .def("unended_spans", derived(unended_spans))
       .def("names", distinct_names)
-      .def_prop_ro("has_shapes", [](const Table& table) { return !table.shapes.empty(); })
+      .def_prop_ro("shape_count", [](const Table& table) { return table.shapes.size(); })
       .def("stats", stats_rows)
       .def("histograms", histogram_rows)
       .def("of_kinds", derived(select_kinds))

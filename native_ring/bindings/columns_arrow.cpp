@@ -115,10 +115,10 @@ ArrowLayout layout_of(const Columns& columns) {
 std::shared_ptr<Table> import_capsules(nb::handle schema_capsule, nb::handle array_capsule,
                                        uint32_t columns, const std::optional<nb::bytes>& row_mask,
                                        const std::optional<std::pair<Texts, Texts>>& args,
-                                       int64_t first_seq) {
+                                       int64_t first_seq, const Table* outline) {
   const auto& schema = inside<ArrowSchema>(schema_capsule);
   const auto& array = inside<ArrowArray>(array_capsule);
-  ImportOptions options{{columns}, {}, {}, first_seq};
+  ImportOptions options{{columns}, {}, {}, first_seq, outline};
   if (row_mask) options.row_mask = to_view(*row_mask);
   if (args) options.args = ArgsOfInterest{args->first, args->second};
   return over_rows(size_t(array.length),
@@ -155,7 +155,8 @@ void bind_arrow(nb::module_& module) {
     return over_rows(table.rows(), [&] { return piece_ends(table, max_bytes); });
   });
   module.def("import_array", import_capsules, "schema"_a, "array"_a, "columns"_a = ColumnSet().bits,
-             "row_mask"_a = nb::none(), "args"_a = nb::none(), "first_seq"_a = 0);
+             "row_mask"_a = nb::none(), "args"_a = nb::none(), "first_seq"_a = 0,
+             "outline"_a = nb::none());
 }
 
 }  // namespace hrrs

@@ -41,6 +41,14 @@ TEXTS = {
 
 
 def some_row(chance, number, batch_number):
+    """In batch 1 each name has one kind and category, which lets Arrow's reader skip those."""
+    made = any_row(chance, number, batch_number)
+    if batch_number == 1 and (made["kind"], made["category"]) != ("span", "user"):
+        made["name"] = made["kind"] + made["category"]
+    return made
+
+
+def any_row(chance, number, batch_number):
     start = number * STEP - chance.choice([0, 0, 3, 40 * STEP])
     name = "rare" if number % 997 == 0 else chance.choice(NAMES[batch_number % 3 :])
     name = "only in 2" if batch_number == 2 and number % 500 == 0 else name

@@ -67,7 +67,7 @@ class Test(msgspec.Struct, frozen=True):
 
     def may_hold(self, bounds: Bounds, outline: _native.Table | None = None) -> bool:
         """False only if it holds of no row within these bounds that has one of these shapes."""
-        if self.column in OF_SHAPE and outline is not None and outline.has_shapes:
+        if self.column in OF_SHAPE and outline is not None and outline.shape_count:
             number = COLUMN_NUMBERS[self.column]
             return _native.any_shape_matches(outline, number, self.edges, self.holds_least)
         if self.column not in bounds:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -53,7 +54,7 @@ class Loader:
                 if is_large and extent.next_seq > cursor and extent.overlaps(start_ts, end_ts):
                     cursor = extent.next_seq
                     if self._may_match(extent):
-                        pool = pool or ThreadPoolExecutor(threads, "hrrstream-read")
+                        pool = pool or _new_pool(threads)
                         with contextlib.suppress(RuntimeError):  # Python exits, or lacks threads.
                             future = pool.submit(self._load, extent, file)
                 waiting.append(((extent, file), future))
@@ -88,3 +89,18 @@ class Loader:
             return self._blank, warnings
         batch = file.load(extent, self._blank, warnings.append, self._decoder)
         return self._decoder.finish(batch), warnings
+
+
+def _new_pool(threads: int) -> ThreadPoolExecutor:
+    _teach_malloc()
+    return ThreadPoolExecutor(threads, "hrrstream-read")
+
+
+@functools.cache
+def _teach_malloc() -> None:
+    """glibc keeps freed memory up to twice the largest block that it has seen freed.
+
+    With less, each batch's columns are faulted in anew, which costs a third of a query. This block
+    is never touched, and changes no more in the host than freeing any large array does.
+    """
+    bytes(24 << 20)

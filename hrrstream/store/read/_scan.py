@@ -107,15 +107,21 @@ class Decoder:
         if extent and message.rows == extent.rows == extent.next_seq - extent.first_seq:
             first_seq, unneeded, needed = extent.first_seq, unneeded | needed, set()
 
+        # Where each name has one kind and category, those two columns need not be read.
+        shapes, is_indexed = template._table, extent and extent.state_size
+        outline = shapes if is_indexed and 0 < shapes.shape_count == len(shapes.names()) else None
+
         def read(columns: frozenset[str], row_mask: bytes | None = None) -> Batch:
             columns = (columns | needed) - unneeded
+            by_name = outline if "name" in columns else None
             return batch_from_arrow(
-                message.array(columns),
+                message.array(columns if by_name is None else columns - {"kind", "category"}),
                 *(template.process, template.collector, template.sequence),
                 columns=column_bits(columns),
                 row_mask=row_mask,
                 args=self._args_of,
                 first_seq=first_seq,
+                outline=by_name,
             )
 
         has_more = self._columns - self._tested - unneeded

@@ -58,10 +58,12 @@ struct ArgsOfInterest {
 };
 
 struct ImportOptions {
-  ColumnSet columns;                         // `kind` is always read
+  ColumnSet columns;                         // the rows' kinds are always given
   std::optional<std::string_view> row_mask;  // a RowMask of the rows to read
   std::optional<ArgsOfInterest> args;        // the other rows then get no fields
   int64_t first_seq = 0;                     // for the array's first row, if `seq` is not read
+  // The array's outline, if no name is in it twice. `kind` and `category` are then not read.
+  const Table* outline = nullptr;
 };
 
 // Finds columns by name, and skips other columns and rows of unknown kinds. Throws

@@ -165,10 +165,14 @@ class Importer {
 
   Table read() {
     using enum ColumnId;
-    read_shapes();
+    choose_rows();
+    if (options_.outline) read_outlined_shapes();
+    const bool is_outlined = options_.outline && !wants(args);
+    if (!is_outlined) read_shapes();
     const auto tracks = read_strings(track, "track"),
                externals = read_strings(external, "external");
     Table table = writer_.finish();
+    if (is_outlined) table.shapes = std::move(outline_), table.shape = std::move(in_outline_);
     table.track.values = tracks;
     table.external.values = externals;
     table.ts = read_words(ts, "ts");
@@ -197,9 +201,38 @@ class Importer {
     return strings_.of(text, [&] { return writer_.text(text); });
   }
 
-  // It also settles which rows there are.
+  void choose_rows() {
+    if (options_.row_mask) {
+      rows_ = rows_in(*options_.row_mask, size_t(array_.length));
+    } else {
+      rows_.resize(size_t(array_.length));
+      std::iota(rows_.begin(), rows_.end(), 0);
+    }
+  }
+
+  void read_outlined_shapes() {
+    const Pool& strings = options_.outline->strings;
+    std::unordered_map<std::string_view, uint32_t> by_name;
+    for (const Shape& shape : options_.outline->shapes) {
+      const std::string_view category = strings.at(shape.category), name = strings.at(shape.name);
+      by_name.emplace(name, outline_.size());
+      outline_.push_back({shape.kind, writer_.text(category), writer_.text(name), {}});
+    }
+    const Column names = column("name", "uU");
+    TextMemo known;
+    in_outline_.resize(rows_.size());
+    for (size_t at = 0; at < rows_.size(); ++at) {
+      const std::string_view name = names.text(rows_[at]);
+      in_outline_[at] = known.of(name, [&] {
+        if (const auto found = by_name.find(name); found != by_name.end()) return found->second;
+        throw std::invalid_argument("it has a name that its index lacks");
+      });
+    }
+  }
+
+  // It drops the rows of unknown kinds.
   void read_shapes() {
-    constexpr uint32_t kUnknown = kKindNames.size();
+    constexpr auto kUnknown = Kind(kKindNames.size());
     const Column kinds = column("kind", "uU"), categories = column("category", "uU"),
                  names = column("name", "uU"), args = column("args", "uU"),
                  dur = column("dur", "l");
@@ -211,32 +244,33 @@ class Importer {
                wants_category = wants(ColumnId::category);
     const uint32_t blank = wants_name && wants_category ? 0 : writer_.text("");
 
-    if (options_.row_mask) {
-      rows_ = rows_in(*options_.row_mask, size_t(array_.length));
-    } else {
-      rows_.resize(size_t(array_.length));
-      std::iota(rows_.begin(), rows_.end(), 0);
-    }
     TextMemo known_kinds;
     ArgsParser parser;
     size_t kept = 0;
     for (const uint32_t row : rows_) {
-      const std::string_view kind_text = kinds.text(row);
-      const uint32_t kind = known_kinds.of(
-          kind_text, [&] { return uint32_t(kind_named(kind_text).value_or(Kind(kUnknown))); });
-      if (kind == kUnknown) continue;
+      Kind kind;
+      uint32_t category, name;
+      if (options_.outline) {
+        const Shape& shape = outline_[in_outline_[kept]];
+        kind = shape.kind, category = shape.category, name = shape.name;
+      } else {
+        const std::string_view text = kinds.text(row);
+        kind = Kind(
+            known_kinds.of(text, [&] { return uint32_t(kind_named(text).value_or(kUnknown)); }));
+        if (kind == kUnknown) continue;
+        category = wants_category ? interned(categories.text(row)) : blank;
+        name = wants_name ? interned(names.text(row)) : blank;
+      }
       rows_[kept++] = row;
-      const uint32_t category = wants_category ? interned(categories.text(row)) : blank;
       if (wants_args) writer_.start_row();
       if (wants_args && args.valid(row)) {
         const std::string_view json = args.text(row);
-        if (!options_.args ||
-            (Kind(kind) == Kind::span ? !dur.valid(row) : Kind(kind) != Kind::mark) ||
+        if (!options_.args || (kind == Kind::span ? !dur.valid(row) : kind != Kind::mark) ||
             std::ranges::count(of_interest, category) || keys.finds_any(json)) {
           parser.parse(json, writer_);
         }
       }
-      writer_.finish_shape(Kind(kind), category, wants_name ? interned(names.text(row)) : blank);
+      writer_.finish_shape(kind, category, name);
     }
     rows_.resize(kept);
   }
@@ -283,12 +317,14 @@ class Importer {
 
   std::vector<int64_t> read_seq() const {
     constexpr auto kBadSeq = "a seq is out of range";
-    std::vector<int64_t> seq = read_words(ColumnId::seq, "seq");
     if (wants(ColumnId::seq)) {
+      std::vector<int64_t> seq = read_words(ColumnId::seq, "seq");
       if (std::ranges::count(seq, INT64_MAX)) throw std::invalid_argument(kBadSeq);
       return seq;
     }
     if (options_.first_seq > INT64_MAX - array_.length) throw std::invalid_argument(kBadSeq);
+    if (rows_.size() == size_t(array_.length)) return {};
+    std::vector<int64_t> seq(rows_.size());
     for (size_t at = 0; at < seq.size(); ++at) seq[at] = options_.first_seq + rows_[at];
     return seq;
   }
@@ -297,6 +333,8 @@ class Importer {
   const ArrowArray& array_;
   const ImportOptions& options_;
   std::vector<uint32_t> rows_;  // of the array
+  std::vector<Shape> outline_;
+  std::vector<uint32_t> in_outline_;  // for each of `rows_`
   RowWriter writer_;
   TextMemo strings_;
 };
