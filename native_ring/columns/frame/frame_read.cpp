@@ -106,9 +106,9 @@ void read_section(Table& table, TableSection section, ContentReader in, uint64_t
 
 template <typename T>
 void check_below(const std::vector<T>& values, uint64_t limit, const char* otherwise) {
-  std::make_unsigned_t<T> largest = 0;
-  for (const std::make_unsigned_t<T> value : values) largest = std::max(largest, value);
-  require(values.empty() || largest < limit, otherwise);
+  if (values.empty()) return;
+  const Range range = value_range(values);
+  require(range.min >= 0 && uint64_t(range.max) < limit, otherwise);
 }
 
 void check_strings(const Table& table) {
@@ -153,7 +153,9 @@ void check_fields(const Table& table) {
 
 void check_numbers(const Table& table) {
   constexpr auto kBadSeq = "a seq is out of range";
-  check_below(table.dur_plus_one.values, uint64_t{1} << 63, "a duration is negative");
+  int64_t all_bits = 0;
+  for (const int64_t dur : table.dur_plus_one.values) all_bits |= dur;
+  require(all_bits >= 0, "a duration is negative");
   if (table.seq.empty()) {
     require(table.first_seq <= INT64_MAX - int64_t(table.rows()), kBadSeq);
   } else {
