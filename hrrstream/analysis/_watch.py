@@ -94,7 +94,7 @@ class Watch:
     def _read_whole(self) -> None:
         self._until = 0.0
         self._rates = Rates(0.0, None)
-        self._feed = open_feed(self._endpoint, self._filter, from_start=True)
+        self._feed = open_feed(self._endpoint, self._filter, from_start=True, in_time_order=False)
         while not self.ended:
             self.absorb(1.0)
         self._until = self._capture_seconds()

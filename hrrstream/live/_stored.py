@@ -52,12 +52,14 @@ class StoredBatches:
         until: Positions | None = None,
         collectors: Container[str] | None = None,
         start_ts: int | None = None,
+        takes_turns: bool = True,
     ) -> None:
         self.absent = 0
         """The number of rows that were passed over because no file has them."""
         self._positions = positions
         self._until = until
         self._start_ts = start_ts
+        self._takes_turns = takes_turns
         found = []
         if output.is_dir() and holds_capture(output):
             # A collector reads for a viewer, and must not warn in the program that it is part of.
@@ -105,7 +107,8 @@ class StoredBatches:
                 wanted = batch.slice(0, len(batch) - beyond)
                 # A packed batch can span hours, in which other processes have rows too. Between
                 # the pieces of a filtered batch, rows would seem to be absent.
-                cuts = len(self._recordings) > 1 and len(batch) == batch.next_seq - batch.first_seq
+                is_dense = len(batch) == batch.next_seq - batch.first_seq
+                cuts = self._takes_turns and len(self._recordings) > 1 and is_dense
                 yield from cut_by_time(wanted, _TURN_NS) if cuts else [wanted]
             if beyond:
                 return
@@ -123,7 +126,9 @@ def feed_stored(
     positions: Positions,
     collectors: Container[str] | None,
 ) -> None:
-    stored = StoredBatches(output, filter, positions, collectors=collectors)
+    stored = StoredBatches(
+        output, filter, positions, collectors=collectors, takes_turns=feed.in_time_order
+    )
     for batch in stored:
         feed.sleep(0)
         feed.put_matching(batch, filter, wait=True)

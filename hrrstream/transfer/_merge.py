@@ -37,10 +37,11 @@ def check_inputs(paths: Sequence[str], output: Path, *, deduplicate: bool) -> No
     for path in paths:
         if Path(path).resolve().is_relative_to(output.resolve()):
             raise UsageError(f"{path} is both an input and in the output; choose another output")
-    if deduplicate:
+    captures = [str(output), *paths] if output.is_dir() and holds_capture(output) else paths
+    if deduplicate or len(captures) == 1:
         return
     holders: dict[int, str] = {}
-    for path in [str(output), *paths] if output.is_dir() and holds_capture(output) else paths:
+    for path in captures:
         for process, (recording, *_) in Inventory([path], quiet=True).by_process.items():
             if process in holders:
                 row = recording.directories[0].manifest

@@ -71,8 +71,9 @@ def open_feed(
     capacity: int = DEFAULT_CAPACITY,
     recent_ns: int = 0,
     since_ts: int | None = None,
+    in_time_order: bool = True,
 ) -> Feed:
     feed = Feed(capacity, recent_ns)
-    feed.since_ts = since_ts
+    feed.since_ts, feed.in_time_order = since_ts, in_time_order
     feed.start(lambda: endpoint.follow(feed, filter, from_start))
     return feed
