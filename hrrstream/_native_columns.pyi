@@ -121,6 +121,9 @@ def read_content(
 ) -> tuple[bytes, Table, Table]:
     """The description, rows and open spans. Raises DamagedContent."""
 
+def read_numbers_frame(message: bytes, start: int, stop: int, size: int, /) -> bytes | None:
+    """What that zstd frame holds, or None if only the library can tell."""
+
 def leading_description(start_of_main: bytes, /) -> bytes: ...
 
 # These are described in native_ring/columns/scan/matching.hpp.

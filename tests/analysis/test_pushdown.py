@@ -7,10 +7,12 @@ import warnings
 
 import duckdb
 import pytest
+import zstandard
 from analysis.captures import T0, batch, process, row, span
 from helpers import ROOT, wait_until
 
 import hrrstream as hs
+from hrrstream._native import read_numbers_frame
 from hrrstream.analysis._selection import Selection
 from hrrstream.analysis._sql import connect
 from hrrstream.analysis._summary import summarize
@@ -18,6 +20,7 @@ from hrrstream.diagnosis._digester import Budget, Digester
 from hrrstream.diagnosis._history import digest_selection
 from hrrstream.live._stored import current_states
 from hrrstream.model._filter import Filter
+from hrrstream.store.format._arrow import RecordBatch, arrow_header
 from hrrstream.store.format._clocks import Clock, write_clock
 from hrrstream.store.format._manifest import RankRun
 from hrrstream.store.format._raw_file import RawFile
@@ -332,3 +335,19 @@ def test_damage_is_warned_of_even_in_a_column_that_is_not_used(captures, tmp_pat
 def test_a_scan_that_is_given_up_leaves_no_thread(captures):
     assert len(hs.open(captures / "archive").sql("from events limit 9").fetchall()) == 9
     wait_until(lambda: not any("hrrstream-read" in each.name for each in threading.enumerate()))
+
+
+def test_the_quick_reader_of_arrow_buffers_agrees_with_zstd_or_declines(captures):
+    path, found = extents(captures / "arrow/node1/pid-101", "arrow")
+    data = path.read_bytes()[found[1].offset :][: found[1].size]
+    body, chance, taken = 8 + int.from_bytes(data[4:8], "little"), random.Random(4), 0
+    for _, places in RecordBatch(arrow_header(), data)._places.values():
+        for stored in (data[body + offset :][:size] for offset, size in places if size):
+            size, frame = int.from_bytes(stored[:8], "little"), stored[8:]
+            taken += len(frame) < size and bool(read_numbers_frame(frame, 0, len(frame), size))
+            for attempt in range(100):
+                changed = bytearray(frame)
+                changed[chance.randrange(min(len(frame), 300))] ^= bool(attempt) << attempt % 8
+                if quick := read_numbers_frame(bytes(changed), 0, len(changed), size):
+                    assert quick == zstandard.decompress(changed)
+    assert taken >= 4

@@ -184,7 +184,8 @@ class RecordBatch:
                 -1,
             ):
                 raise ValueError("a column's size is damaged")
-            return self._decompressor.decompress(stored, declared)
+            quick = _native.read_numbers_frame(self._data, start + 8, start + size, declared)
+            return quick or self._decompressor.decompress(stored, declared)
         except zstandard.ZstdError as error:
             raise ValueError(str(error)) from None
 
