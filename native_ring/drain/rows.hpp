@@ -69,14 +69,19 @@ class RecordRows {
     uint32_t shapes[kMost];
     int64_t ts[kMost], dur_plus_one[kMost];
     size_t count = 0;
-    Stamp next_time = stamp;  // A copy can stay in registers.
+    const std::span<const Plan> plans = plans_;
     for (const uint64_t* at = words.data(); count < most; at += stride, ++count) {
-      const Plan* plan = plan_for({*at});
-      if (!plan || plan->layout != layout || (has_parent && !is_id(at[kParentAt]))) break;
+      const size_t slot = slot_of({*at});
+      if (slot >= plans.size() || plans[slot].header != *at || plans[slot].layout != layout) break;
+      if (has_parent && !is_id(at[kParentAt])) break;
       if (is_span && !(is_id(at[kIdAt]) && is_bare_end(at + size, at[kIdAt]))) break;
-      shapes[count] = plan->shape;
-      ts[count] = next_time(at[1]);
-      if (is_span) dur_plus_one[count] = duration_between(ts[count], next_time(at[size + 1])) + 1;
+      shapes[count] = plans[slot].shape;
+    }
+    Stamp next_time = stamp;  // A copy can stay in registers.
+    for (size_t row = 0; row < count; ++row) {
+      const uint64_t* at = &words[row * stride];
+      ts[row] = next_time(at[1]);
+      if (is_span) dur_plus_one[row] = duration_between(ts[row], next_time(at[size + 1])) + 1;
     }
     stamp = next_time;
 
