@@ -97,10 +97,11 @@ def _grouping(captures: dict[str, Path], parquet: Path, events: int) -> Iterator
 
 def _filters(captures: dict[str, Path], events: int) -> Iterator[Result]:
     """Each against the same query without its filter, which decodes as few columns."""
-    first, last = hs.open(captures["archive"]).time_range() or (0, 0)
-    middle = (first + last) // 2
+    # The ranks ran in turn, so the time of one holds as few rows as that rank has.
+    one_turn = f"select min(ts), max(ts) from events where rank = {_RANKS // 2}"
+    [(first, last)] = _answer(hs.open(captures["archive"]), one_turn)
     filters = {
-        "`ts`": f"ts between {middle} and {middle + (last - first) // 150}",
+        "`ts`": f"ts between {first} and {last}",
         "`rank`": "rank = 7",
         "a `name` in few batches": "name = 'checkpoint'",
         "a `category` in few batches": "category = 'io'",
