@@ -1,11 +1,14 @@
 // Whatever bytes a frame decompresses to, reading refuses them or gives a table that renders as
 // valid JSON and comes back unchanged from a frame and from Arrow.
 #include <cstdlib>
+#include <cstring>
 #include <string>
 
 #include "columns/arrow/arrow.hpp"
 #include "columns/frame/frame.hpp"
 #include "columns/ipc/body.hpp"
+#include "columns/ipc/numbers_read.hpp"
+#include "columns/ipc/zstd_frame.hpp"
 #include "columns/json/parse.hpp"
 #include "columns/json/rows.hpp"
 #include "columns/msgpack.hpp"
@@ -110,11 +113,28 @@ void check_values(std::string_view input) {
   }
 }
 
+// The quick reader of Arrow's number buffers gives back what was written, or declines.
+void check_numbers(std::string_view input) {
+  std::vector<int64_t> values(1, 1'700'000'000'000'000'000);
+  for (uint8_t step : input) values.push_back(values.back() + (int64_t{step} << step % 3 * 8));
+  Buffer written;
+  put_numbers_frame(written, std::span<const int64_t>(values));
+  std::vector<char> frame(written.view().begin(), written.view().end()), out(values.size() * 8);
+  auto read = [&] { return read_numbers_frame({frame.data(), frame.size()}, out); };
+  check(!read() || !std::memcmp(out.data(), values.data(), out.size()));
+  for (size_t at = 0; at + 2 <= std::min<size_t>(input.size(), 8); at += 2) {
+    const size_t place = uint8_t(input[at]) % frame.size();
+    frame[at % 4 ? place : frame.size() - 1 - place] = input[at + 1];
+    read();
+  }
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string_view input(reinterpret_cast<const char*>(data), size);
   check_values(input);
+  check_numbers(input);
   check_content(input, input);
 
   static const std::string intact = sample();
