@@ -14,13 +14,15 @@ import duckdb
 import nanoarrow
 
 from hrrstream.analysis._capture import SqlCapture
-from hrrstream.analysis._pushdown import EventsSource, insert_origin, with_origin
+from hrrstream.analysis.sql._events_table import EventsTable, insert_origin, with_origin
 from hrrstream.model._errors import Error, UsageError
 from hrrstream.model._schema import processes_array, processes_schema
 from hrrstream.model._text import valid_text
 
 # What a signal's handler raises inside a table's stream comes back only as text.
 _SIGNALLED = re.compile(r"failed.*: (?:KeyboardInterrupt|SystemExit: (\d+))")
+# The job's environment chooses DuckDB's release, so the others must work too, if more slowly.
+_WITH_PUSHDOWN = re.compile(r"2\.0\.[1-9]\d*")
 
 
 class RescannableStream:
@@ -61,13 +63,22 @@ def new_connection(**settings: str | int | bool) -> duckdb.DuckDBPyConnection:
 def connect(capture: SqlCapture) -> duckdb.DuckDBPyConnection:
     connection = new_connection()
     if len(capture._inventory.paths) == 1:
-        connection.register("events", EventsSource(capture, numbered=False))
+        connection.register("events", _events(capture, numbered=False))
         connection.register(
             "processes", _LazyTable(processes_schema(), lambda: processes_array(capture.processes))
         )
     else:
         _register_several(connection, capture)
     return connection
+
+
+def _events(capture: SqlCapture, *, numbered: bool) -> object:
+    table = EventsTable(capture, numbered=numbered)
+    if not _WITH_PUSHDOWN.fullmatch(duckdb.__version__):
+        return RescannableStream(table.__arrow_c_stream__)
+    from hrrstream.analysis.sql._pushdown import EventsSource
+
+    return EventsSource(table)
 
 
 def as_relation(table: Any) -> duckdb.DuckDBPyRelation:
@@ -91,7 +102,7 @@ def _register_several(connection: duckdb.DuckDBPyConnection, capture: SqlCapture
         return insert_origin(schema, processes_array(capture.processes), firsts)
 
     tables = {
-        "events": EventsSource(capture, numbered=True),
+        "events": _events(capture, numbered=True),
         "processes": _LazyTable(schema, processes),
     }
     names = ", ".join(quoted(valid_text(str(path))) for path in capture._inventory.paths)

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import sys
 import threading
 import warnings
 
@@ -196,6 +197,14 @@ def test_queries_of_every_form(plain, pushed):
     for sql in QUERIES:
         expected = answer(plain, sql)
         assert expected[0][0] and answer(pushed, sql) == expected, sql
+
+
+@pytest.mark.parametrize("version", ["1.5.6", "2.1.0"])
+def test_other_releases_of_duckdb_get_the_plain_stream(captures, plain, monkeypatch, version):
+    monkeypatch.setattr(duckdb, "__version__", version)
+    monkeypatch.setitem(sys.modules, "hrrstream.analysis.sql._pushdown", None)
+    sql = "select name, args from events where rank = 3 and name != 'a'"
+    assert answer(connect(hs.open(captures / "arrow")), sql) == answer(plain, sql)
 
 
 def test_macros_settings_and_prepared_statements(captures):

@@ -1,0 +1,1 @@
+"""How DuckDB scans the events table."""
