@@ -105,7 +105,8 @@ def test_graphs_are_made_and_run_in_bursts_and_between_them(tracing, job, source
     assert len(whole) <= len(bursts) < names(kernels).count("after()")
     assert len(bursts) >= 10 and all(row.dur for row in kernels)
     starts = {row.args["burst"]: row.ts for row in bursts}
-    assert all(-MS < row.ts - starts[row.args["burst"]] < 190 * MS for row in kernels)
+    delays = [row.ts - starts[row.args["burst"]] for row in kernels]
+    assert min(delays) > -MS and max(delays) < 190 * MS
     assert "warning" not in result.stderr
 
 

@@ -17,7 +17,7 @@ def account(limits):
 
 def test_a_full_pull_is_no_failure(lab):
     broker = lab.broker()
-    store(lab.directory / "local", stream(*[1] * 1100))
+    store(lab.directory / "local", stream(*[1] * 1100), ["arrow"])  # An archive would be packed.
     cli("replay", lab.directory / "local", "--sink", broker.url())
     sent = broker.messages()
     with NewerBroker(broker) as newer:
