@@ -15,7 +15,8 @@ from hrrstream.model._text import listed, plural
 _MOST_PIDS_NAMED, _MOST_THREADS_NAMED = 6, 3
 _LONGEST_GIST = 300
 _LIBRARY = re.compile(r"-packages/|/lib(64)?/python\d|^<frozen |^$")
-# What pip installs as a command, and the `python -c` that multiprocessing spawns, only call a main.
+# A pip console script, and the `python -c` that multiprocessing spawns, only call a main function.
+# Their frames therefore count as library code.
 _ENTRY_POINT, _ENTRY_POINT_LINES = re.compile(r"/bin/[^/.]+$|^<string>$"), 12
 _QUOTED_TRACEBACK = "Traceback (most recent call last):"
 

@@ -163,7 +163,7 @@ def _history(capture: SqlCapture) -> Iterator[str]:
 
 
 def read_every_header(capture: SqlCapture) -> None:
-    """Other readers trust a long file's time index, but this one is asked what is missing."""
+    """Counts the rows without the time index, which can hide damage that `info` must report."""
     for recording in capture._inventory.recordings:
         recording.count_without_index()
 

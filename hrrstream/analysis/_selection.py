@@ -54,10 +54,13 @@ class Selection:
         return part
 
     def map(self, read: Callable[["Selection"], Iterable[_T]]) -> Iterable[_T]:
-        """What `read` gives, in the order of `processes`. It may run elsewhere, in parts."""
+        """Yields what `read` gives, in the order of `processes`.
+
+        `read` may be called on parts of the selection, in forked children or on Dask workers.
+        """
 
         def read_part(processes: list[Process]) -> Iterable[_T]:
-            # The part that is read here stands for the progress of all.
+            # Forked children cannot report progress, so this process's part stands for all of them.
             part = self.with_share(len(self.processes) / len(processes) if processes else 1)
             part.processes = processes
             return read(part)

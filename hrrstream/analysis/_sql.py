@@ -21,7 +21,8 @@ from hrrstream.model._text import valid_text
 
 # What a signal's handler raises inside a table's stream comes back only as text.
 _SIGNALLED = re.compile(r"failed.*: (?:KeyboardInterrupt|SystemExit: (\d+))")
-# The job's environment chooses DuckDB's release, so the others must work too, if more slowly.
+# Pushdown uses a private class of these DuckDB releases. The job's environment chooses the release,
+# so the others must work too, if more slowly.
 _WITH_PUSHDOWN = re.compile(r"2\.0\.[1-9]\d*")
 
 
@@ -36,7 +37,10 @@ class RescannableStream:
 
 
 class _LazyTable:
-    """It is made only for a query that reads it. Both arguments give nanoarrow's types."""
+    """A table that is built only if a query reads it.
+
+    `schema` is a nanoarrow Schema, and `make` returns a nanoarrow array.
+    """
 
     def __init__(self, schema: Any, make: Callable[[], Any]) -> None:
         self._schema, self._make = schema, functools.cache(make)

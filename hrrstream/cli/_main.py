@@ -46,7 +46,8 @@ VERBS = {
     "demo": "a small multi-process job to capture",
 }
 
-# Other tracers' words for `capture`, and launchers. Some are spelled much like another verb.
+# These are other tracers' words for `capture`, and the names of launchers. Some are spelled much
+# like another verb, which would be the wrong one to suggest.
 _CAPTURE_SYNONYMS = ("run", "record", "trace", "profile", "start", "srun", "mpirun", "torchrun")
 
 _INTRODUCTION = """\

@@ -87,7 +87,7 @@ def reading(
 
 @contextlib.contextmanager
 def select_all(capture: SqlCapture, dask: str | None) -> Iterator[Selection]:
-    """To be read here, or by the workers of the scheduler at that address."""
+    """Selects the whole capture, to be read locally or by the Dask cluster at `dask`."""
     _native.keep_freed_columns()
     if dask is None:
         yield Selection(capture)

@@ -67,9 +67,9 @@ class Feed:
         self.recent_ns = recent_ns
         """How much of the past the consumer wants first, when it does not start from the start."""
         self.since_ts: int | None = None
-        """From the start, the endpoint may still leave out batches that ended before this."""
+        """When following from the start, the endpoint may skip batches that ended before this."""
         self.in_time_order = True
-        """If not, a stored batch that spans long need not be cut to fit among the others."""
+        """Whether stored batches that cover a long time are cut, so that processes interleave."""
         self.recent_whole = True
         """The endpoint makes this false if it cannot give that past."""
         self.catching_up: set[object] = set()

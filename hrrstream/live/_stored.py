@@ -28,8 +28,9 @@ from hrrstream.store.read._scan import Scan
 _Stored = tuple[str, ProcessState]
 """A state, and the collector that stored it."""
 NOT_STORED = "they are not in the capture's files"
-# Other threads can bury a thread's crash, or a hung one's stack. The processes share this search.
-# A manifest lists the crashes, unless it is older than they are, or from an earlier release.
+# Other threads' rows can bury a thread's crash, or the stack of one that hangs. These limit the
+# backward search for them, in rows over all processes. A manifest lists the crashes too, unless it
+# was written before them or by an earlier release.
 _ROWS_FOR_CRASHES, _ROWS_FOR_STACKS = 2_000_000, 100_000_000
 _ROWS_A_BATCH_COSTS = 5000
 _STATE_SCAN = Scan(args_of=((), (CRASH, STACK)))
@@ -105,8 +106,9 @@ class StoredBatches:
             beyond = 0 if self._until is None else len(batch._from_seq(self._until[stream]))
             if len(batch) > beyond:
                 wanted = batch.slice(0, len(batch) - beyond)
-                # A packed batch can span hours, in which other processes have rows too. Between
-                # the pieces of a filtered batch, rows would seem to be absent.
+                # A packed batch can span hours, in which other processes have rows too, so it is
+                # cut by time. A filtered batch is not, as the gaps between its pieces would look
+                # like missing rows.
                 is_dense = len(batch) == batch.next_seq - batch.first_seq
                 cuts = self._takes_turns and len(self._recordings) > 1 and is_dense
                 yield from cut_by_time(wanted, _TURN_NS) if cuts else [wanted]
@@ -180,7 +182,7 @@ def current_states(capture: StoredCapture) -> list[ProcessState]:
 
 
 def _last_states(sharers: int, capture: StoredCapture, wanted: list[int]) -> list[_Stored]:
-    """All that the files tell. Whether a process lives is not for a cluster's workers to say."""
+    """Reads the states without their liveness, which a Dask worker on another host cannot tell."""
     recordings = (capture._inventory.by_process[process][-1] for process in wanted)
     return [(recording.collector, _last_state(recording, sharers)) for recording in recordings]
 
@@ -206,7 +208,7 @@ def _last_state(recording: Recording, sharers: int) -> ProcessState:
     for seq in (seq for each in recording.directories for seq in each.manifest.crashes):
         if all(crash.seq != seq for crash in progress.causes.crashes):
             rest = next(filter(len, recording.batches(from_seq=seq)), None)
-            if rest and rest.first_seq == seq:  # Or else it was rotated away.
+            if rest and rest.first_seq == seq:  # Otherwise the crash was rotated away.
                 progress.causes = progress.causes.updated(rest.slice(0, 1))
     progress.open = progress.open._replace(process=process)
     as_of_ts = latest(process.end_ts, progress.last_row_ts, process.start_ts) or 0

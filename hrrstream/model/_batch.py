@@ -185,7 +185,7 @@ class Batch:
 
     @functools.cached_property
     def _progress_ts(self) -> int | None:
-        """The end of the main thread's last row of its own. Finding that there is none is slow."""
+        """When the main thread's own last row ended. This is cached, as it may scan every row."""
         return self._table.last_progress(self.process.pid)
 
     @property
@@ -266,7 +266,7 @@ class Batch:
         return self._replace(table=self._table.slice(start, stop))
 
     def _outline(self) -> Batch:
-        """What is left without the rows, and their kinds, categories and names if those are few."""
+        """This batch without rows, but with their kinds, categories and names if those are few."""
         return self._replace(table=_native.outline(self._table))
 
     def _from_seq(self, seq: int) -> Batch:

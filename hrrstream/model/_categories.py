@@ -23,7 +23,7 @@ STEP = "step"
 GC = "gc"
 CRASH = "crash"
 FIRST_CRASHES, LAST_CRASHES = 4, 12
-"""Of a process with more crashes, these are the ones that are kept at hand."""
+"""If a process has more crashes, its state and manifest keep only this many from each end."""
 STACK = "stack"
 GPU_HEALTH = "gpu"
 BACKGROUND = frozenset({GC, "log", "python"})

@@ -38,7 +38,7 @@ class Filter(msgspec.Struct, frozen=True, omit_defaults=True):
         )
 
     def columns(self) -> set[str]:
-        """Those that `select` looks at."""
+        """The columns that `select` reads."""
         has_window = (self.start_ts, self.end_ts) != (None, None)
         needs = {
             "name": self.names,

@@ -167,7 +167,7 @@ def encode_frame(
     level: int,
     extent: Callable[[], tuple[int, int, bool]],
 ) -> bytes:
-    """`extent` is asked last, by when another sink's thread has usually measured the rows."""
+    """`extent` is called last, because another sink's thread has usually computed it by then."""
     if max(len(rows), len(open_spans)) > MAX_ROWS:
         raise Error(f"a frame cannot hold more than {MAX_ROWS:,} rows; slice the batch")
     packed = _pack(description, final)

@@ -14,7 +14,7 @@ COLUMNS = (
     *("ts", "dur", "kind", "category", "name", "process", "seq", "pid", "tid", "rank", "track"),
     *("id", "parent", "parent_process", "external", "value", "args"),
 )
-"""Those of the events table. Native code knows them by their places here."""
+"""The columns of the events table. `ColumnId` in native code must have the same order."""
 COLUMN_NUMBERS = {name: number for number, name in enumerate(COLUMNS)}
 
 
@@ -23,7 +23,7 @@ def column_bits(columns: Iterable[str]) -> int:
 
 
 def events_schema(columns: Sequence[int] | None = None) -> Any:
-    """With `columns` it has only those, and `kind`, `category` and `name` are dictionaries."""
+    """With `columns`, only those, and `kind`, `category` and `name` as dictionaries."""
     import nanoarrow as na
 
     return na.Schema(na.c_schema(_native.export_schema(columns)))

@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-# This leaves a flush some time to finish within the second that is promised.
+# A written row should be flushed within a second. Starting early leaves the flush time to finish.
 FLUSH_SECONDS = 0.8
 
 

@@ -57,7 +57,7 @@ void Durations::add(int64_t duration) {
   keep(duration);
 }
 
-// The first bucket needs no room: it is always that of the shortest duration.
+// `first_bucket_` is not stored, since it is always the bucket of the shortest duration.
 std::string Durations::packed() const {
   std::string bytes(reinterpret_cast<const char*>(&sums_), sizeof sums_);
   return bytes.append(reinterpret_cast<const char*>(values_.data()),

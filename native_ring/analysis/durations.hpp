@@ -16,7 +16,8 @@ class Durations {
   // Up to this many are kept as they are; more go into buckets 1/128 of their value wide.
   static constexpr uint64_t kMostExact = 1000;
 
-  // The sum of the squares has 192 bits, since it cancels in floating point for steady durations.
+  // The sum of the squares is a 192-bit integer. In floating point, the variance of nearly equal
+  // durations would be lost to cancellation.
   struct Sums {
     Int128 total = 0;
     Unsigned128 squares_low = 0;
@@ -25,7 +26,8 @@ class Durations {
   };
 
   void add(int64_t duration);
-  // What `merge` takes, also in another process. That throws std::invalid_argument for other bytes.
+  // `packed` serializes these statistics for `merge`, which may run in another process. `merge`
+  // throws std::invalid_argument for any other bytes.
   std::string packed() const;
   void merge(std::string_view packed);
 

@@ -42,7 +42,7 @@ class Summary {
   void merge(std::string_view category, std::string_view name, std::string_view durations,
              Int128 self);
 
-  // In the order in which they first came, which decides those that get a row of their own.
+  // The groups in order of first appearance, which decides who keeps a row of its own in a merge.
   const std::vector<Group*>& groups() { return in_order_; }
   uint64_t unfinished() const { return unfinished_; }
 

@@ -8,8 +8,9 @@
 namespace hrrs {
 namespace {
 
-// A generous bound on any row's text that looks at no row. Most tables are far below a piece by it.
-// There is none for MessagePack, whose JSON has to be rendered to be measured.
+// An upper bound on any row's text, found without reading the rows. It shows that most tables fit
+// in one piece. MessagePack values have no such bound, since their JSON has to be rendered to be
+// measured.
 size_t most_row_bytes(const Table& table) {
   constexpr size_t kLongestKind = 7, kEscaped = 6, kPunctuation = 4;
   if (table.packed.size() > 1) return SIZE_MAX;

@@ -155,7 +155,7 @@ void RecordRows::extend(Sparse<int64_t>& column, std::span<const int64_t> values
   column.values.insert(column.values.end(), values.begin(), values.end());
 }
 
-// This comes after the rows' other columns.
+// Call this after the rows' other columns are filled, since `extend` pads those to `rows()`.
 void RecordRows::add_rows(std::span<const uint32_t> shapes, const int64_t* ts, int64_t tid) {
   Table& table = builder_.table;
   table.shape.insert(table.shape.end(), shapes.begin(), shapes.end());

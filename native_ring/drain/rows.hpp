@@ -32,8 +32,8 @@ class RecordRows {
     return slot < plans_.size() && plans_[slot].header == header.bits ? &plans_[slot] : nullptr;
   }
 
-  // Rows of one thread that have plans. They are gathered here, in the nearest cache, because
-  // appending to each column once for many rows takes half the time that it does for each row.
+  // Planned rows of one thread. They are gathered here, in the L1 cache, because appending many
+  // rows to each column at once takes half as long as appending row by row.
   struct Planned {
     static constexpr size_t kMost = 256;
 
@@ -44,8 +44,9 @@ class RecordRows {
 
   void add(const Planned& rows, size_t count, int64_t tid);
 
-  // A run is rows with one layout at equal distances: marks, or begins that their ends follow at
-  // once. It is added a column at a time, which is quicker still, but only if it is not too short.
+  // A run is a series of records with one layout at a fixed stride: marks, or begins that are each
+  // followed directly by their end. Adding it a column at a time is quicker still than `Planned`,
+  // unless it is short.
   bool starts_run(const Plan& first, Words words, size_t stride) const {
     constexpr size_t kFew = 8;
     if (words.size() < kFew * stride) return false;

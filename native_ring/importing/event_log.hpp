@@ -1,4 +1,5 @@
-// The events of an import, in the order in which they were read. `Stage` in _stage.py fronts it.
+// The events of an import, in the order in which they were read. Python adds them through `Stage`
+// in _stage.py.
 #pragma once
 
 #include <compare>
@@ -43,8 +44,8 @@ struct StagedEvent {
   bool is_unended() const { return dur == kLatest; }
 };
 
-// Sums up an event in a way that the order of its fields does not change. A process's id is made
-// from these, so another formula would let the same trace be merged twice.
+// A checksum of an event that does not depend on the order of its fields. A process's id is made
+// from these, so with another formula the same trace could be merged twice.
 uint32_t digest_of(int64_t ts, int64_t dur, std::string_view body);
 
 // Events are numbered from 1. A body is an `EventBody` of _stage.py, as MessagePack.

@@ -20,8 +20,8 @@ namespace hrrs::importing {
 
 // Which values are variables, besides the times and the whole numbers `id` and `args.correlation`.
 struct VariableNames {
-  std::vector<std::string> members;     // of the event: only these are
-  std::vector<std::string> fixed_args;  // of its `args`: all but these are
+  std::vector<std::string> members;     // Of the event's members, only these vary.
+  std::vector<std::string> fixed_args;  // Of its `args`, all but these vary.
 };
 
 class EventText {

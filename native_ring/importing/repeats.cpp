@@ -8,7 +8,7 @@
 namespace hrrs::importing {
 namespace {
 
-// Past this, all models are forgotten, as when every event has a name of its own.
+// Past this size all models are forgotten, which bounds memory when every event has its own name.
 constexpr size_t kMostModelBytes = 16 << 20;
 constexpr size_t kBytesPerModel = 300;
 // A longer event is not learnt, since finding its variables by name takes quadratic time.

@@ -36,8 +36,8 @@ class RepeatStager {
   // `items` starts at an item of an array. This stages items with their commas, and stops before
   // the first that has no model, and before the last. `before` counts the file's events so far.
   Taken take(std::string_view items, uint64_t before, bool with_backslashes);
-  // Makes a model of what was staged since `take`, which must be from the event that it stopped at.
-  // That has no effect unless it is one event or one arrow, which the model gives back exactly.
+  // Makes a model of the event at which `take` stopped, from what Python has staged for it since.
+  // It does so only if that is one event or one arrow, and the model reproduces it exactly.
   void learn();
   // What `take` has staged, by slot.
   const std::map<uint32_t, Tally>& tallies() const { return tallies_; }

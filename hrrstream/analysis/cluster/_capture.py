@@ -15,10 +15,11 @@ from hrrstream.store.read._capture import StoredCapture
 from hrrstream.store.read._recording import Survey
 
 _T = TypeVar("_T")
-# With several, a slow worker holds up little, and a dead one takes little with it.
+# With several tasks for each thread, a slow worker delays little, and little has to be read again
+# when a worker dies.
 _TASKS_A_THREAD = 4
 _LEAST_THREADS = 4
-"""A cluster that grows with its load may have no worker yet."""
+"""The capture is split for at least this many, as an adaptive cluster may have no worker yet."""
 _BYTES_A_PROCESS_COSTS = 16 << 10
 
 
@@ -56,9 +57,9 @@ class ClusterCapture(SqlCapture):
         )
 
     def _parts(self, processes: list[int]) -> Iterator[list[int]]:
-        """Runs of about equal size, cut between hosts unless a host is too large for one.
+        """Splits the processes into parts of about equal size, between hosts where it can.
 
-        They keep the order, so what is merged from them does not depend on the cuts.
+        The parts keep the order of the processes, so the merged result does not depend on the cuts.
         """
         groups = [self._inventory.by_process[key] for key in processes]
         costs = [sum(x.size + _BYTES_A_PROCESS_COSTS for x in group) for group in groups]

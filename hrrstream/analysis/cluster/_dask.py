@@ -1,4 +1,4 @@
-"""Runs tasks on a Dask cluster, and turns what can go wrong there into sentences."""
+"""Runs tasks on a Dask cluster, and turns its failures into errors that users can act on."""
 
 # mypy: allow-untyped-calls
 
@@ -37,7 +37,10 @@ class Cluster:
             return sum(self._client.nthreads().values())
 
     def check_workers(self) -> None:
-        """A task checks its worker too, since more may join, but cannot say which it was."""
+        """Refuses workers that lack this release of hrrstream, and names them.
+
+        Each task checks its worker too, since more may join later, but its error names no worker.
+        """
         with self._explained():
             ask = pkgutil.resolve_name, "hrrstream:__version__"
             versions = self._client.run(*ask, on_error="return")
@@ -52,7 +55,7 @@ class Cluster:
             raise _wrong_install(f"the Dask {who} {fault}")
 
     def run(self, tasks: Iterable[Task]) -> Iterator[Answer]:
-        """In order. Dask runs a task again if its worker dies before the answer is here."""
+        """Yields the answers in order. Dask runs a task again if its worker dies meanwhile."""
         with self._explained():
             pickles = list(map(pickle.dumps, tasks))
             futures = collections.deque(
@@ -67,7 +70,7 @@ class Cluster:
             yield pickle.loads(answer)
 
     def _result(self, future: Any) -> Any:
-        """Dask itself would wait for ever for a worker."""
+        """Gives up on a cluster that stays without workers, where Dask would wait for ever."""
         deadline = None
         while True:
             with contextlib.suppress(TimeoutError):
@@ -114,7 +117,7 @@ def connect(address: str, tell: Callable[[str], None]) -> Iterator[Cluster]:
             # A Client would wait for ever on a port that takes the connection and stays silent.
             asyncio.run(asyncio.wait_for(_greet(address), _CONNECT_SECONDS))
             client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except Exception as error:  # Another service's answer can cause any.
+        except Exception as error:  # Another service's reply can cause any exception.
             cause = str(error) or f"none answered within {_CONNECT_SECONDS} s"
             raise Error(
                 f"cannot reach a Dask scheduler at {address} ({cause}); give the address that "

@@ -29,7 +29,7 @@ class Location(NamedTuple):
     clock: Clock | None
     running: bool
     size: int | None
-    """None while its collector is at work, since the files may then grow or be rotated away."""
+    """The files' total size, or None while a running collector may grow or rotate them."""
     logged: list[bytes]
 
     @classmethod
@@ -82,7 +82,11 @@ class Task:
 
 
 def run(version: str, work: bytes) -> bytes:
-    """Every release must keep this name and these arguments, to be able to refuse the others."""
+    """Runs a task on a worker.
+
+    Every release must keep this name and these arguments, so that it can refuse the tasks of
+    another release with a clear error.
+    """
     if version != hrrstream.__version__:
         raise ImportError(f"it has hrrstream {hrrstream.__version__}")
     read, by_process = pickle.loads(work)
@@ -95,7 +99,7 @@ def run(version: str, work: bytes) -> bytes:
 
 
 class _PartInventory(Inventory):
-    """It has the recordings alone. What concerns the whole capture is the client's to say."""
+    """Holds only a task's recordings. The client gives the warnings about the whole capture."""
 
     def __init__(self, by_process: dict[int, list[Location]], warn: Warn) -> None:
         self.warn = warn  # type: ignore[assignment, method-assign]

@@ -22,7 +22,10 @@ class Background:
         self.abandoned = threading.Event()
 
     def start(self, read: Callable[[Selection], _T], share: float) -> Callable[[], _T]:
-        """Gives a function that waits for the result. `share` is its part of the whole work."""
+        """Returns a function that waits for the result.
+
+        `share` is the fraction of the progress bar that this pass fills.
+        """
         part = self._selection.with_share(share)
         if not self._pool:
             return functools.cache(functools.partial(read, part))

@@ -23,7 +23,7 @@ _MOST_PROCESSES = 1024
 _FAVOUR = 0.1
 
 _Blamed = Callable[[], Container[int]]
-"""It waits for the diagnosis, so it is called only where that decides something."""
+"""Returns the blamed processes. It waits for the diagnosis, so it is called only when needed."""
 
 
 class _Line(msgspec.Struct):
@@ -97,7 +97,7 @@ def _budgets(
 ) -> dict[int, tuple[int, int, int]]:
     """For each process its blocks, its bytes of fields, and its points for each counter."""
     share = max(_fair_share(most_blocks, [x.events for x in processes]), _FEWEST_BLOCKS)
-    # A process that has no rival for the blocks has all that are left already.
+    # If only one process needs more than its share, it gets all the spare blocks, blamed or not.
     blamed = ask_blamed() if sum(x.events > share for x in processes) > 1 else ()
     favour = int(_FAVOUR * most_blocks / max(sum(x.process in blamed for x in processes), 1))
     blocks = [share + favour * (x.process in blamed) for x in processes]

@@ -11,12 +11,13 @@ from hrrstream.store.read._scan import Scan
 
 _SURVEYED = Scan(frozenset({"ts", "dur", "category", "name", "tid", "track"}))
 _SURVEY_SHARE = 0.2
-# A small process is decoded once and kept. These only guess at its size, and at that of a table.
+# A small process is decoded once and kept in memory. These estimates of a row's size and of a
+# table's overhead decide whether it fits.
 _BYTES_A_ROW, _BYTES_A_TABLE = 128, 1024
 _MOST_RANGES = 256
 
 _Part = tuple[_native.Table, int]
-"""Some rows, and the number of their recording. The open spans count as one more."""
+"""A table and the index of its recording. The open spans count as one more recording."""
 
 
 def feed(
@@ -55,7 +56,7 @@ def _parts(selection: Selection, process: Process, scan: Scan) -> Iterator[_Part
 
 
 def _scan_for(late: list[tuple[int, int, int, int]]) -> Scan:
-    """It gives all the late rows and few others, which the writer tells apart."""
+    """A scan that gives all the late rows and few others, which the writer ignores."""
     edges: list[int] = []
     for first, stop in sorted((first, stop) for _, first, stop, _ in late):
         if edges and (first <= edges[-1] or len(edges) >= 2 * _MOST_RANGES):

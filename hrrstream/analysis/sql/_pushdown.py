@@ -51,7 +51,10 @@ class EventsSource(ArrowScanSource):
 
 
 def _condition(node: nodes.Node, negated: bool = False, depth: int = 0) -> Condition:
-    """It holds where `node` is true, or with `negated` where that is false; never where unknown."""
+    """Translates a filter, or with `negated` its negation.
+
+    The result holds exactly where SQL finds that true, and so never where `node` is unknown.
+    """
     if depth > _DEEPEST:
         raise _Refused
     match node:

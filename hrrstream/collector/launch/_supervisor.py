@@ -57,8 +57,9 @@ class Supervisor(CollectorBase):
         # A sink's imports may start threads, which must find the signals blocked.
         signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
         _native.keep_freed_columns()
-        # What has been imported stays. Searching it for cycles would stop every sink for as long as
-        # a busy job takes to fill its buffers, and again delay the exit.
+        # Imported modules are never freed, so the garbage collector need not search them for
+        # cycles. A search would stop every sink for as long as a busy job takes to fill its
+        # buffers, and the last one would delay the exit.
         gc.freeze()
         self._diagnose_stall = diagnose
         super().__init__(own_process=False, **options)

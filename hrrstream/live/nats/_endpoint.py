@@ -19,7 +19,7 @@ from hrrstream.store.read._alignment import agree_by_host, unaligned
 
 _PATIENCE_SECONDS = 60.0
 _SERVERS_APART_NS = 60 * 10**9
-"""The server that stores the rows need not be the one that clocks are measured against."""
+"""A margin, since the server that stores the rows may not be the one that clocks are aligned to."""
 
 
 class NatsEndpoint:
@@ -55,7 +55,11 @@ class NatsEndpoint:
         return [] if self._address.raw_times else unaligned(hosts)
 
     async def _skip_to(self, ts: int | None, reader: RunReader, broker: BrokerClient) -> bool:
-        """A row is stored after it ends, which helps only where times are on the broker's clock."""
+        """Skips the messages stored well before `ts`, and returns whether there were any.
+
+        A row is stored after it ends, so those messages have no later row. That holds only if the
+        rows' times are on the broker's clock.
+        """
         reports = reader.membership.reports.values()
         if ts is None or self._address.raw_times or not all(x.clock for x in reports):
             return False

@@ -29,8 +29,9 @@ _LENGTH, _NODES, _BUFFERS, _COMPRESSION = range(4)
 _CODEC = 0
 _ZSTD, _NOT_COMPRESSED = 1, -1
 _LEVEL = 1
-# For the JSON of a busy job's `args`, which at level 1 would take longer than all else. This level
-# shrinks only long repeats, and passes over the rest at the speed of a copy.
+# This level is for the JSON in a busy job's `args`, which at level 1 would take longer than all
+# other columns together. It shrinks only long repeats, and passes over the rest at the speed of a
+# copy.
 _QUICKEST_LEVEL = -1000
 
 _Pairs = list[tuple[int, int]]
@@ -117,8 +118,8 @@ def _vector(pairs: _Pairs) -> bytes:
 class RecordBatch:
     """One record batch message, in a stream that starts with `header`.
 
-    nanoarrow would decompress every column, and hold the GIL meanwhile. It is left the messages
-    that this release does not write.
+    Columns are decompressed on demand, whereas nanoarrow would decompress them all and hold the GIL
+    meanwhile. It is used only for messages with another schema or codec than this release writes.
     """
 
     def __init__(self, header: bytes, data: bytes) -> None:
@@ -138,7 +139,7 @@ class RecordBatch:
             raise ValueError("its message is damaged") from None
 
     def array(self, columns: Iterable[str]) -> Any:
-        """It has at least these columns, less any that are null throughout."""
+        """A struct array with at least these columns, except any that are null throughout."""
         import nanoarrow
 
         if self._places is None:

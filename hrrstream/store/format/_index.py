@@ -23,16 +23,17 @@ TRAILER_MAGIC = struct.pack("<II4s", 0x184D2A5F, TRAILER_SIZE - 8, b"HRRT")
 
 
 class Run(NamedTuple):
-    """Where consecutive batches lie that one entry of a time index sums up."""
+    """The position of the consecutive batches that one entry of a time index summarizes."""
 
     start: int
     stop: int
-    """These are positions in the file that readers walk: an archive, or else the index."""
+    """`start` and `stop` are offsets in the file that readers walk: an archive, or else the index.
+    """
     last: int
-    """Where the last of the batches starts there."""
+    """The offset of the last batch in that file."""
     number: int
     below: int
-    """The entry's own number, and how many of the entries before it sum up parts of it."""
+    """`number` is the entry's own, and the `below` entries just before it are its descendants."""
 
 
 class Extent(NamedTuple):
@@ -57,7 +58,7 @@ class Extent(NamedTuple):
     is_header: bool = False
     """This is no batch, but what the file starts with, such as the Arrow schema."""
     run: Run | None = None
-    """Set if this is no batch, but the total of many."""
+    """Set if this extent is the total of a run of batches, taken from a time index."""
 
     @property
     def is_sparse(self) -> bool:

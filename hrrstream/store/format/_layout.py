@@ -132,11 +132,12 @@ def read_document(
         except (msgspec.DecodeError, UnicodeDecodeError):
             document = _decode_unusual(data, kind, path)
         version = getattr(document, "version", None)
-        if version is None:  # Some kinds are a part of a document.
+        if version is None:  # Some kinds decode only a part of the document.
             version = _decode_unusual(data, _Versioned, path).version
         if version > VERSION:
             raise newer_version(path, version)
-        # Only these can be a number past 64 bits. Looking for them is quicker than checking all.
+        # A number overflows an int64 only if it has 20 digits, or 19 that start with a 9. Searching
+        # the text for those is quicker than checking every value.
         if _HIGH_19_DIGITS.search(data) or b"0" * 20 in data.translate(_DIGITS_TO_ZERO):
             _check_values(document)
         check(document)
@@ -146,7 +147,10 @@ def read_document(
 
 
 def _decode_unusual(data: bytes, kind: type[_Document], path: str | Path) -> _Document:
-    """Takes escaped surrogates and an editor's BOM, and knows a newer version of any shape."""
+    """Decodes what msgspec refuses: escaped surrogates, or an editor's BOM.
+
+    A newer version is reported as such, whatever shape its document has.
+    """
     import json
 
     content = json.loads(data)

@@ -47,7 +47,7 @@ class RankRun(msgspec.Struct, frozen=True, array_like=True):
     next_seq: int
 
     def followed_by(self, rows: "RankRun") -> "RankRun":
-        """Sinks run at their own pace, so `rows` may be ones that this has seen."""
+        """The latest run once `rows` are stored. A slower sink may bring rows already seen."""
         if rows.rank == self.rank and rows.first_seq <= self.next_seq:
             return RankRun(self.rank, self.first_seq, max(self.next_seq, rows.next_seq))
         if rows.next_seq > self.next_seq:
@@ -71,7 +71,7 @@ class Manifest(Process, frozen=True, kw_only=True):
     crashes: list[int] = []
     """The seq of its first and last few `crash` marks, which `status` would have to search for."""
     latest_rank: RankRun | None = None
-    """It lets a query for other ranks skip those rows unread."""
+    """The latest rows that share one rank, which a query for other ranks can skip unread."""
     writer: Presence | None = None
     repairs: list[RepairRecord] = []
 

@@ -18,12 +18,12 @@ class RawFile:
     def __init__(self, path: str | Path) -> None:
         status = os.stat(path)
         self.name = path
-        """Where it was last found. Making a Path of it would take longer than reading it."""
+        """The path at which it was last found. Making a Path of it would cost more than a read."""
         self.size = status.st_size
         self._inode = status.st_ino
         self._ending = b""
         self._content: bytes | None = None
-        """All of a tiny file, since opening it again would cost more than the rest of reading."""
+        """A tiny file is kept whole, since opening it again would cost more than decoding it."""
 
     @property
     def path(self) -> Path:
@@ -32,8 +32,8 @@ class RawFile:
     def pin(self, size: int) -> bytes:
         """Measures the file again, and returns its last `size` bytes.
 
-        From now on it is known by how it ends too. A file that is replaced twice often has its
-        first inode number again.
+        From now on its last bytes identify the file along with its inode number, since a file that
+        is replaced twice often gets its first inode number back.
         """
         descriptor, status = open_with_status(self.name)
         try:

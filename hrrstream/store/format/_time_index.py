@@ -27,7 +27,7 @@ _ENTRY_SIZE = _ENTRY.size + 4
 
 
 class _Total:
-    """The batches, or the runs of one length, that no entry sums up yet."""
+    """The running total of the batches, or the runs of one level, that have no entry yet."""
 
     def __init__(self, first: Extent, start: int) -> None:
         self.start, self.parts = start, 0

@@ -126,7 +126,10 @@ class StoredCapture:
     def _map(
         self, read: Callable[["StoredCapture", list[int]], Iterable[_T]], processes: list[int]
     ) -> Iterable[_T]:
-        """What `read` gives for these processes, in order. It may run elsewhere, in parts."""
+        """Yields what `read` gives for these processes, in order.
+
+        `read` may be called on parts of the list, in forked children or on Dask workers.
+        """
         return read_in_shares(functools.partial(read, self), processes, self._inventory.warn)
 
     def _recordings(self) -> list[Recording]:

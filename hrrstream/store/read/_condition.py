@@ -1,7 +1,7 @@
-"""Conditions on rows, exact enough to stand in for SQL's own.
+"""Conditions on rows, exact enough to replace SQL's own filters.
 
-There is no NOT, which whoever builds one moves into the tests. A condition then holds of a row
-exactly where SQL finds it true, and false and unknown need not be told apart.
+There is no NOT: the caller pushes each negation down into the tests. A condition then holds for a
+row exactly where SQL finds it true, and false and unknown need not be told apart.
 """
 
 import bisect
@@ -53,7 +53,7 @@ class Test(msgspec.Struct, frozen=True):
         return frozenset({self.column})
 
     def opposite(self) -> "Test":
-        """Of a comparison. Like that, it is not true of null."""
+        """The negation of a comparison. As in SQL, it does not hold for null."""
         return Test(self.column, self.edges, not self.holds_least)
 
     def rows(self, batch: Batch) -> int:
@@ -66,7 +66,7 @@ class Test(msgspec.Struct, frozen=True):
         return int.from_bytes(mask, "little")
 
     def may_hold(self, bounds: Bounds, outline: _native.Table | None = None) -> bool:
-        """False only if it holds of no row within these bounds that has one of these shapes."""
+        """False only if no row within `bounds`, with one of the outline's shapes, can match."""
         if self.column in OF_SHAPE and outline is not None and outline.shape_count:
             number = COLUMN_NUMBERS[self.column]
             return _native.any_shape_matches(outline, number, self.edges, self.holds_least)
@@ -78,7 +78,7 @@ class Test(msgspec.Struct, frozen=True):
         return below != above or self._holds(known[0])
 
     def ts_range(self) -> tuple[int, int]:
-        """No row matches whose `ts` is outside it."""
+        """The least and the greatest `ts` that a matching row can have."""
         if self.column != "ts" or not self.edges:
             return LEAST, GREATEST
         first = LEAST if self._holds(LEAST) else self.edges[0]

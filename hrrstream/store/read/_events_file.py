@@ -37,7 +37,7 @@ from hrrstream.store.read._scan import WHOLE, Decoder
 
 Warn = Callable[[str], None]
 Whole = Callable[[Extent], bool]
-"""Tells whether the total of a run of batches will do, so that they need not be walked."""
+"""Tells whether a run's total is enough for the caller, so that its batches need not be walked."""
 _Parse = Callable[[bytes, int], tuple[Extent, int] | None]
 _Walk = Iterator[tuple[Extent | Trailer | int, int]]
 
@@ -87,7 +87,7 @@ class EventsFile:
                 return
 
     def _pin(self) -> tuple[Extent, bytes] | None:
-        """Keeps a small last frame, since packing forgets where and how the file ended."""
+        """Keeps the last frame if it is small, since packing would merge it with later rows."""
         ending = self.data.pin(_LAST_FRAME_BYTES)
         frame = ending[max(ending.rfind(MAGIC), 0) :]
         found = self._frame(frame, self.data.size - len(frame))
@@ -171,7 +171,7 @@ class EventsFile:
     def _records(
         self, file: RawFile, header_size: int, magic: bytes, parse: _Parse, whole: Whole | None
     ) -> _Walk:
-        """Like `_walk` over all of `file`, but steps over the runs that `whole` takes as one."""
+        """Like `_walk` over all of `file`, but a run that `whole` accepts yields only its total."""
         if not whole or self.has_damage or file.size < BATCHES_A_RUN * header_size:
             return self._walk(file, header_size, magic, parse, 0, file.size)
 
@@ -193,7 +193,8 @@ class EventsFile:
         with contextlib.suppress(OSError):
             index = TimeIndex(file.path.with_name(time_index_file(self.number, self.suffix)))
             top = index.top(file.size, self.data.size)
-        # An index that was made before the file was packed or trimmed leads to no such batch.
+        # A time index from before the file was packed or trimmed is stale. Its last run then does
+        # not end with the batch that it names.
         if top and (run := top[-1].run):
             last = parse(file.read(run.last, header_size), run.last)
             if not last or (run.last + last[1], last[0].next_seq) != (run.stop, top[-1].next_seq):

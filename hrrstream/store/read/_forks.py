@@ -1,6 +1,6 @@
-"""Reading thousands of processes on several cores.
+"""Reading thousands of processes on several cores, in forked children.
 
-That is mostly Python's work and small system calls, for which threads would only contend.
+The work is mostly Python code and small system calls, so threads would only contend for the GIL.
 """
 
 import contextlib
@@ -28,13 +28,17 @@ _may_fork = contextvars.ContextVar("may_fork", default=False)
 
 @contextlib.contextmanager
 def on_all_cores() -> Iterator[None]:
-    """For a verb. The library must not fork a user's program, nor retune its garbage collector."""
+    """Allows `read_in_shares` to fork, and makes garbage collections rare.
+
+    Only the command line uses this. The library must not fork a user's program, nor retune its
+    garbage collector.
+    """
     token, thresholds = _may_fork.set(True), gc.get_threshold()
-    gc.set_threshold(_OBJECTS_A_COLLECTION)  # What is kept of each process is no garbage.
+    gc.set_threshold(_OBJECTS_A_COLLECTION)  # Most objects stay, so collections free little.
     try:
         yield
     finally:
-        gc.freeze()  # Or the exit would take a tenth of the time, to free it all.
+        gc.freeze()  # Otherwise the collection at exit would take a tenth of the run time.
         gc.set_threshold(*thresholds)
         _may_fork.reset(token)
 
@@ -42,7 +46,7 @@ def on_all_cores() -> Iterator[None]:
 def read_in_shares(
     read: _Read[_Process, _Item], processes: list[_Process], warn: Warn
 ) -> Iterator[_Item]:
-    """What `read(processes)` gives and warns of, in the same order."""
+    """Yields the same items and warnings as `read(processes)`, in the same order."""
     cores = min(len(os.sched_getaffinity(0)), _MOST_CORES) if _may_fork.get() else 1
     count = max(min(cores, len(processes) // _LEAST_SHARE), 1)
     cuts = (len(processes) * number // count for number in range(count + 1))
@@ -64,10 +68,14 @@ def read_in_shares(
 def _fork(
     read: _Read[_Process, _Item], share: list[_Process], children: contextlib.ExitStack
 ) -> BinaryIO:
-    """A pipe with the answer, or with less. An orphan ends when it finds no reader there."""
+    """Reads `share` in a child, and returns a pipe that carries its pickled answer.
+
+    The answer is missing or cut short if the fork or the child fails. An orphaned child ends when
+    it writes to the closed pipe.
+    """
     reading, writing = os.pipe()
     pipe = children.enter_context(open(reading, "rb"))  # noqa: SIM115
-    with open(writing, "wb") as answer, contextlib.suppress(OSError):  # There may be no room.
+    with open(writing, "wb") as answer, contextlib.suppress(OSError):  # The fork may fail.
         if pid := os.fork():
             children.callback(_end, pid)
             return pipe

@@ -23,9 +23,10 @@ _Loaded = tuple[Batch, list[str]]
 
 
 class Loader:
-    """The threads only guess what will be asked for, and share nothing that changes.
+    """Decodes batches ahead of the reader, in threads that share no mutable state.
 
-    The caller still decides which copy of a batch counts, and gives all warnings, in order.
+    The threads only guess which batches will be asked for. The caller still decides which copy of a
+    batch counts, and gives all warnings, in order.
     """
 
     def __init__(
@@ -39,7 +40,10 @@ class Loader:
     def ahead(
         self, extents: Iterator[_Found], start_ts: int | None, end_ts: int | None
     ) -> Iterator[_Found]:
-        """The same extents. From then on, `load` takes only the one that was yielded last."""
+        """Yields the same extents, and starts to load the large ones in the background.
+
+        While this is in use, `load` must be called only for the extent that was yielded last.
+        """
         waiting: collections.deque[tuple[_Found, Future[_Loaded] | None]] = collections.deque()
         pool, threads, cursor = None, min(len(os.sched_getaffinity(0)), _MOST_THREADS), 0
 
@@ -55,7 +59,8 @@ class Loader:
                     cursor = extent.next_seq
                     if self._may_match(extent):
                         pool = pool or _new_pool(threads)
-                        with contextlib.suppress(RuntimeError):  # Python exits, or lacks threads.
+                        # The pool refuses work at exit, or when it cannot start a thread.
+                        with contextlib.suppress(RuntimeError):
                             future = pool.submit(self._load, extent, file)
                 waiting.append(((extent, file), future))
                 while waiting and is_due():
@@ -98,9 +103,9 @@ def _new_pool(threads: int) -> ThreadPoolExecutor:
 
 @functools.cache
 def _teach_malloc() -> None:
-    """glibc keeps freed memory up to twice the largest block that it has seen freed.
+    """Raises glibc's trim threshold, which is twice the largest mapped block freed so far.
 
-    With less, each batch's columns are faulted in anew, which costs a third of a query. This block
-    is never touched, and changes no more in the host than freeing any large array does.
+    With a lower one, each batch's columns are faulted in anew, which costs a third of a query. The
+    block is never touched, and affects the host program no more than freeing any large array does.
     """
     bytes(24 << 20)

@@ -39,9 +39,11 @@ class LoggedBatches(EventsFile):
 def needed_logs(
     host: Path, names: list[str], collectors: list[CollectorInfo], warn: Warn
 ) -> dict[str, dict[int, list[bytes]]]:
-    """Frames by the safe name of the collector, and by process. Call it before opening their files.
+    """Reads the sync logs' frames, by the collector's safe name and then by process.
 
-    What a collector on this machine has written shows in its events files at once.
+    Call this before opening the events files, since a segment is deleted once they are synced. The
+    log of a collector that runs on this machine is skipped, as its writes show in the files at
+    once.
     """
     logs: dict[str, dict[int, list[bytes]]] = {}
     for collector, segments in segments_in(names).items():

@@ -1,7 +1,7 @@
 """One pass over a capture's processes that opens a few at a time, and keeps none of them.
 
-It is for `status` of thousands of ranks. Opening them is a third of that work, and in this way it
-is shared among the cores too.
+It serves `status` of thousands of ranks. Opening their directories is a third of that work, and
+this lets the cores share that part too.
 """
 
 import copy
@@ -29,7 +29,7 @@ class _Piece(NamedTuple, Generic[_T]):
 
 
 class PiecemealInventory(Inventory):
-    """It has the collectors and clocks from the start, but no recordings."""
+    """An Inventory that reads collectors and clocks at once, and opens recordings only in `map`."""
 
     def __init__(self, output: Path) -> None:
         self.pids: list[_Pid] = []
@@ -56,7 +56,7 @@ class PiecemealInventory(Inventory):
                 Inventory._add_processes(piece, host, matches)
             piece.by_process = piece._choose()
             yield _Piece(list(read(piece)), piece._opened, piece._file_sinks())
-            del piece._found, piece.by_process  # They refer back to it, and so would linger.
+            del piece._found, piece.by_process  # They form a cycle with `piece`, and would linger.
 
     def _add_processes(self, host: Path, matches: list[re.Match[str]]) -> bool:
         self.pids += ((host, list(same)) for _, same in itertools.groupby(matches, lambda x: x[1]))
@@ -66,4 +66,4 @@ class PiecemealInventory(Inventory):
         self._check = functools.partial(super()._check_list, path, names, index)
 
     def _explain_emptiness(self, file_sinks: set[str]) -> None:
-        """That has to wait for `map`."""
+        """Does nothing, since the sinks are not known until `map` has opened every process."""

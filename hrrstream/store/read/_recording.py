@@ -58,7 +58,7 @@ class Recording:
         """Its frames in its collector's sync log. Set this before reading."""
         self._warn = warn
         self._listed: list[_Found] | None = None
-        """Its batches, if the survey found few. With thousands of ranks, each scan counts."""
+        """Its batches, if the survey found few. With thousands of ranks, a rescan is costly."""
 
     @property
     def running(self) -> bool:
@@ -129,7 +129,7 @@ class Recording:
         )
 
     def count_without_index(self) -> None:
-        """Makes `survey` allow for damage that a time index hides until it is read."""
+        """Walks every batch, so that `survey` allows for damage that a time index would hide."""
         for _ in self._merged():
             pass
 
@@ -242,7 +242,7 @@ class Recording:
         yield batch._replace(blobs=blobs) if blobs else batch
 
     def may_match(self, scan: Scan) -> bool:
-        """False if the manifest and the survey show that no row does."""
+        """False if the manifest and the survey show that no row matches the scan's condition."""
         survey = self.survey
         if not scan.condition or not survey.time_range or len(self.directories) > 1:
             return True
@@ -324,7 +324,7 @@ class Recording:
         )
 
     def _extents_newest_first(self, end_ts: int | None = None) -> Iterator[_Found]:
-        """Files can only be walked forwards, so this takes ever more from their ends.
+        """Files can only be walked forwards, so each pass takes a longer tail than the last.
 
         Runs of batches that start after `end_ts` are left out.
         """
@@ -332,7 +332,8 @@ class Recording:
             for _, found in sorted(enumerate(self._listed), key=_recency, reverse=True):
                 yield found
             return
-        # Packing can change the batches between two passes, so a count of them would not do.
+        # Packing can change the batches between two passes, so those already yielded are
+        # remembered, and not just counted.
         taken: set[tuple[Extent, EventsFile]] = set()
         wanted, floor = 16, math.inf
 

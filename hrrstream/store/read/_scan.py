@@ -17,24 +17,28 @@ from hrrstream.store.read._condition import GREATEST, LEAST, OF_PROCESS, OF_SHAP
 
 # Python and native code round a drifting clock's times differently, by a few ns at the very most.
 _ROUNDING_NS = 16
-# For fewer rows, a first look costs more than decoding them does.
+# For a batch with fewer rows, testing the condition first costs more than decoding it all.
 _WORTH_A_LOOK = 2048
 
 
 class Scan(msgspec.Struct, frozen=True):
-    """The other columns of its batches may hold anything, but `kind` and `seq` are always right."""
+    """The columns and rows that a reader wants.
+
+    In the batches that it gets, other columns may hold anything, but `kind` and `seq` are always
+    right.
+    """
 
     columns: frozenset[str] = frozenset(COLUMNS)
     condition: Condition | None = None
-    """Exactly the rows of which it holds are given."""
+    """The reader gets exactly the rows for which this holds."""
     args_of: tuple[tuple[str, ...], tuple[str, ...]] | None = None
-    """Keys and categories. Marks and ended spans that have none of them need no `args`."""
+    """Field keys and categories. Marks and ended spans with none of them need no `args`."""
 
     def adding(self, columns: Iterable[str]) -> "Scan":
         return msgspec.structs.replace(self, columns=self.columns.union(columns))
 
     def window(self, wanted: Filter) -> tuple[int | None, int | None]:
-        """Each batch with rows that match this and `wanted` overlaps it."""
+        """A time window that overlaps every batch with rows that match this scan and `wanted`."""
         first, last = self.condition.ts_range() if self.condition else (LEAST, GREATEST)
         starts, ends = [wanted.start_ts], [wanted.end_ts]
         starts += [first - _ROUNDING_NS] * (first > LEAST)
@@ -81,7 +85,7 @@ class Decoder:
         )
 
     def may_match(self, outline: Batch) -> bool:
-        """Judges by the process's row and the shapes that stand for a batch."""
+        """False if a batch's process row and shapes show that none of its rows matches."""
         if not self._condition or not self._has_outline_tests:
             return True
         bounds = {name: _exactly(getattr(outline.process, name)) for name in OF_PROCESS}
@@ -90,7 +94,8 @@ class Decoder:
     def frame(self, frame: bytes) -> Batch:
         if not self._condition and len(self._columns) == len(COLUMNS):
             return Batch.decode(frame)
-        # Damage could make an unchecked rank anything, but not by chance that of the manifest.
+        # The description is read without a checksum. Damage could turn its rank into anything, but
+        # hardly into the manifest's, so a frame is skipped only if the two agree.
         told = unchecked_description(frame) if self._excludes_rank else None
         if told and told.process.rank == self._rank:
             return Batch._empty(told.process, told.collector, told.sequence)
@@ -102,7 +107,7 @@ class Decoder:
         return Batch._from_content(content, self._bits)
 
     def record_batch(self, message: RecordBatch, template: Batch, extent: Extent | None) -> Batch:
-        """It may leave out rows that do not match."""
+        """Decodes the wanted columns. Rows that do not match may stay until `finish`."""
         first_seq, unneeded, needed = 0, set(OF_PROCESS), {"seq"}
         if extent and message.rows == extent.rows == extent.next_seq - extent.first_seq:
             first_seq, unneeded, needed = extent.first_seq, unneeded | needed, set()
@@ -144,7 +149,7 @@ class Decoder:
         return batch._replace(table=_native.keep_rows(batch._table, _as_bytes(mask)))
 
     def _completed(self, columns: frozenset[str]) -> frozenset[str]:
-        """A clock's drift stretches a duration by an amount that depends on its start."""
+        """Adds the columns that decoding needs. Under clock drift, aligning `dur` takes `ts`."""
         drifts = self._clock and self._clock.drift and "dur" in columns
         return columns | {"kind", "ts"} if drifts else columns | {"kind"}
 

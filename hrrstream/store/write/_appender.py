@@ -41,7 +41,7 @@ class FileFormat(NamedTuple):
 
 @dataclasses.dataclass
 class LooseFrames:
-    """The batches of few rows that a file has got `since` it had that size."""
+    """The small batches, not yet packed, that a file has received since its size was `since`."""
 
     since: int = 0
     frames: int = 0
@@ -159,7 +159,10 @@ class Appender:
         self.loose = LooseFrames(since=self.size)
 
     def write_time_index(self, directory: Directory) -> None:
-        """After an error the entries wait for the next call, as readers can do without them."""
+        """Appends the new entries.
+
+        After an error they wait for the next call, which is harmless.
+        """
         name, entries = self.time_index_name, self.time_index.unwritten
         if not self.time_index_size:
             directory.remove(name)

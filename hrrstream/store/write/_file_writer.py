@@ -22,8 +22,8 @@ from hrrstream.store.write._series import FileSeries
 from hrrstream.store.write._shared_output import SharedOutput
 from hrrstream.system._directory import WriteRefused
 
-# A file that is closed costs three opens at its next batch. An embedded collector shares the job's
-# descriptors, so each sink takes only a part of them.
+# Files are kept open, since a closed one costs three opens at its next batch. An embedded collector
+# shares the job's limit on descriptors, so each sink takes only a fraction of it.
 _FEWEST_OPEN_FILES, _MOST_OPEN_FILES, _DESCRIPTORS_A_FILE = 32, 256, 12
 _FEWEST_ROWS = 16
 # Syncing after this many bytes keeps the disk busy, so little is left to wait for at the end.

@@ -25,13 +25,13 @@ from hrrstream.store.write.sync._worker import Worker
 from hrrstream.system._directory import Directory, temporary_name
 
 PACE_SECONDS = 2.0
-"""One growing file is packed this often, since a job's ranks all come due at once."""
+"""At most one growing file is packed in this time, since a job's ranks all come due at once."""
 # Each packing copies the whole file, so later rows go to a new one once it has this size.
 _FULL_BYTES = 4 << 20
 _LARGEST_FILE = 4 * _FULL_BYTES
 _COPIED_BYTES_A_FRAME = 4096
 _FEWEST_FRAMES, _FEWEST_AT_THE_END = 256, 8
-# Packing is worth a copy if small frames are at least this part of a file, or of its growth.
+# Packing is worth a copy if small frames are at least this fraction of a file, or of its growth.
 _LEAST_SHARE = 1 / 16
 _LARGEST_JOINED_FRAME = 1 << 20
 _LEVEL = 9
@@ -123,7 +123,8 @@ class Packer:
                     packed.append_frame(frame)
 
             while self._wait_for_writer():
-                # A sync of the old file in between would promise rows that the copy has not synced.
+                # Syncs are paused here. Otherwise a sync of the old file could promise rows that
+                # the copy has not synced, and a power cut after the rename would lose them.
                 with self._shared.syncer.paused():
                     catch_up()
                     packed.sync()
@@ -206,7 +207,7 @@ def _groups(data: memoryview) -> Iterator[list[memoryview]]:
 
 
 def _can_join(frame: memoryview, extent: Extent) -> bool:
-    # Decoding would drop what a later minor version added, and every window has to read a frame
-    # with a span that never ended.
+    # Re-encoding would drop what a later minor version added. A frame with a span that never ended
+    # stays small, since every later time window has to read it.
     is_known = frame[len(MAGIC) + 1] <= MINOR
     return is_known and not extent.unended and not extent.is_sparse

@@ -38,7 +38,8 @@ from hrrstream.system._presence import Presence
 _DIRECTORY_BYTES = 8192
 # Emptied directories stay for their manifests, up to this number and this part of a size limit.
 _EMPTIED_DIRECTORIES_KEPT, _EMPTIED_SHARE = 64, 1 / 16
-# The sync log holds a few minutes, so a flight recorder that keeps less than this does without.
+# The sync log holds a few minutes of rows, which could overrun a flight recorder's limits. One that
+# keeps less than this therefore has no log.
 _LEAST_BYTES_FOR_LOG, _LEAST_NS_FOR_LOG = 8 << 20, 600 * 10**9
 _LOG_SEGMENTS_A_LIMIT = 32
 
@@ -269,7 +270,7 @@ class SharedOutput:
                 rotate_directory(self.root, oldest, self._collector)
 
     def may_log(self, batch: Batch) -> bool:
-        """Only a collector's own rows go to its sync log, since `repair` is what mends those."""
+        """Only a collector's own rows go to its sync log, as `repair` restores no others."""
         return (
             batch.collector == self._collector and batch.process.host == self._host and self._logs
         )

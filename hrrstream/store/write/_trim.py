@@ -13,7 +13,8 @@ from hrrstream.store.read._events_file import EventsFile, IndexedFile, ignore
 from hrrstream.system._directory import Directory, write_at
 
 _USUAL_TAIL = 1024
-# No batch in a sync log has more. Its size in a file tells nothing, as JSON is many times larger.
+# No batch in a sync log has more rows than this. The limit is not in bytes, because a batch is many
+# times larger as JSON.
 _SMALL_BATCH_ROWS = 4096
 
 

@@ -63,7 +63,8 @@ class Fields {
 
   const Table& table_;
   uint32_t present_ = 0;
-  // Only those that are present have a value. Clearing all would cost more than the rest of a row.
+  // Only the keys in `present_` have a value, since clearing the array would cost more than the
+  // rest of the work on a row.
   struct Value {
     FieldType type;
     int64_t word;

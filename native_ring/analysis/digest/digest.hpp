@@ -35,7 +35,7 @@ class Digest {
   Digest(int64_t pid, Limits limits, RoleOf role_of, Loads loads);
   Digest(const Digest&) = delete;
 
-  static std::span<const std::string_view> keys();  // of the fields that it looks at
+  static std::span<const std::string_view> keys();  // the field keys that a digest reads
 
   // Returns the rows to keep as they are: marks of Role::evidence, spans that never ended, and
   // collectives that failed.

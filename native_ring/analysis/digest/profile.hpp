@@ -64,7 +64,8 @@ class Profile {
   int least_precedence_;
   Fitness fitness_;
   std::vector<DigestSpan> pending_;
-  size_t waits_and_steps_ = 0;  // among those; without any, several passes over them are spared
+  // How many of `pending_` are waits or steps. With none, `settle` skips several passes.
+  size_t waits_and_steps_ = 0;
   std::vector<std::vector<Finished>> stacks_;  // by lane: the spans that have no parent so far
 
   std::optional<Cadence> cadence_;

@@ -16,7 +16,7 @@
 
 namespace hrrs::overview {
 
-// Where a row is stored. Batches may be cut differently from one reading to the next; this is not.
+// Where a row is stored. Unlike the bounds of its batch, this is the same in every reading.
 struct Position {
   uint32_t part;  // Each of a process's recordings has its own run of seq.
   int64_t seq;
@@ -32,7 +32,8 @@ class Arrivals {
     int64_t first_seq;
     std::optional<int64_t> late_until;
     bool has_late = false;
-    int64_t earliest = INT64_MAX;  // start that is not late; after `finish`, of later batches too
+    // The least start of an event that is not late. After `finish`, it covers later batches too.
+    int64_t earliest = INT64_MAX;
     int64_t latest = INT64_MIN;
 
     bool is_late(int64_t start) const { return late_until && start <= *late_until; }

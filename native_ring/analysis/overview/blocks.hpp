@@ -30,7 +30,8 @@ struct Item {
   bool pinned;
 };
 
-// Renders the values of an item's fields. Few items are asked, since most share a block.
+// Renders the values of an item's fields. It is seldom called, since most items are merged into a
+// shared block, which has no fields.
 using Values = std::function<std::string()>;
 
 class Blocks {
@@ -38,7 +39,7 @@ class Blocks {
   Blocks(size_t budget, size_t field_bytes, int64_t length);
 
   uint32_t add_row();
-  // In order of their starts.
+  // Items must come in order of their starts.
   void add(const Item& item, const Values& values);
   // For an item that is to be found but not drawn.
   void add_hidden(const Item& item) { stretches_.add(item.name, item.row, item.start, item.end); }

@@ -21,7 +21,7 @@ class Ordering {
 
   // No event that is yet to be added starts before this.
   void release_before(int64_t start) {
-    // Sorting passes over all that wait, which must not happen for every few that come.
+    // A sort passes over every waiting event, so it is put off until a quarter as many are new.
     if ((events_.size() - sorted_) * 4 < sorted_ - given_) return;
     sort();
     due_ = std::partition_point(events_.begin(), events_.end(),

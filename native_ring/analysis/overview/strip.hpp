@@ -26,7 +26,7 @@ class Strip {
 
   static constexpr size_t kMostRows = 96;
 
-  // The first free depth of the first lane from this one on.
+  // Gives the span the first free depth of the first lane, from `depth` on, and returns it.
   uint32_t occupy(const Item& span, uint32_t depth);
   Key key_of_span(const Item& span, Lanes::Place place);
   void add_to_row(const Key& key, Item& item, const Values& values, Blocks& blocks);

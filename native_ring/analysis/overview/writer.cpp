@@ -71,8 +71,8 @@ struct Event {
   uint32_t row, timeline;
 };
 
-// All that is drawn of an event but its times and values. For a late one it waits in the Sorter,
-// followed by the values.
+// What is drawn of an event, apart from its times and its fields' values. A late event's payload in
+// the Sorter is this, followed by those values.
 struct Details {
   int64_t id, parent, parent_process;
   Usage* usage;
@@ -94,7 +94,7 @@ struct Details {
   return values;
 }
 
-// All that starts anew with each process.
+// The state that `begin_process` resets.
 struct ProcessState {
   int64_t process;
   size_t most_blocks, most_points;
@@ -139,7 +139,7 @@ class Writer final : public OverviewWriter {
       ++plan.usage->count;
       if (end != kForever)
         plan.usage->longest = std::max(plan.usage->longest, length_of(start, end));
-      timeline.of(row);  // They are numbered in this order, and not with the late rows first.
+      timeline.of(row);  // This numbers the timelines in stored order, before `add_late` can.
       batch.note(start);
     }
   }
@@ -208,7 +208,7 @@ class Writer final : public OverviewWriter {
     for (size_t count = 0; count < kDrainEvents; ++count) {
       if (late_state_ == kUnread) late_state_ = late_.next(next_late_) ? kWaiting : kNoMore;
       event = ordering_.next();
-      // Of two with the same times, the late one was stored last.
+      // Of two events with the same times, the late one was stored last, and so is drawn last.
       if (late_state_ == kWaiting &&
           (event ? ordering_.precedes(next_late_, *event) : now_->has_all_tables)) {
         Details details;

@@ -10,13 +10,13 @@
 
 namespace hrrs {
 
-// It reads each process twice, for the reason in arrivals.hpp. For each, call `begin_process`;
-// `survey` all its tables; `add_late` those with the `late_rows`; `add` them all, with `drain`
-// after each until that returns false; `end_tables`, `drain` likewise, and `take`.
+// The writer reads each process twice, for the reason given in arrivals.hpp. For each process, call
+// `begin_process`, then `survey` on all its tables, then `add_late` on those that hold the
+// `late_rows`. Next call `add` on every table, each followed by `drain` until that returns false.
+// Finish with `end_tables`, `drain` in the same way, and `take`.
 class OverviewWriter {
  public:
-  // About how many blocks a process may have, how many bytes of fields, and how many points a
-  // counter.
+  // A process's rough limits: its blocks, its bytes of fields, and the points of each counter.
   using Budget = std::tuple<size_t, size_t, size_t>;
   // A part, a range of seq in it, and a time after which none of the late rows there starts.
   using LateRows = std::tuple<uint32_t, int64_t, int64_t, int64_t>;
@@ -29,7 +29,7 @@ class OverviewWriter {
   virtual std::vector<LateRows> late_rows() = 0;
   virtual void add_late(const Table& table, uint32_t part) = 0;
   virtual void add(std::shared_ptr<const Table> table, uint32_t part) = 0;
-  virtual void add_counters(const Table& table) = 0;  // and no other row
+  virtual void add_counters(const Table& table) = 0;  // It ignores all other rows.
   virtual void end_tables() = 0;
   virtual bool drain() = 0;
   virtual std::string take() = 0;

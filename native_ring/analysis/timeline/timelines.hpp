@@ -36,7 +36,8 @@ class Timelines {
         uint32_t& known = by_string_[track];
         return known != kUnknown ? known : known = timelines_.of_track(table_.strings.at(track));
       }
-      // The span of a whole life would push the main thread's stack down, and make it look busy.
+      // The span of the process's lifetime gets its own timeline. On the main thread it would push
+      // the stack down, and make the thread look busy.
       if (is_of_process_[table_.shape[row]]) return timelines_.of_process();
       if (last_thread_ == kUnknown || table_.tid[row] != last_tid_) {
         last_thread_ = timelines_.of_thread(last_tid_ = table_.tid[row]);

@@ -36,7 +36,7 @@ inline std::string_view shown_category(const Table& table, const Shape& shape) {
   return shape.kind == Kind::loss ? "loss" : table.strings.at(shape.category);
 }
 
-// Gives the rows in any order.
+// Gives random access to a table's rows, whose field values are stored one after another.
 class TraceRows {
  public:
   explicit TraceRows(const Table& table);
@@ -55,7 +55,8 @@ class TraceRows {
 void append_args(std::string& out, const TraceRow& row);  // the fields as a JSON object
 void append_value(std::string& out, const TraceField& field);
 
-// Viewers tell counters apart by name alone.
+// Gives each counter a name with its track, and with its category if another has the same name,
+// since viewers tell counters apart by name alone.
 class CounterNames {
  public:
   std::string of(const TraceRow& row);

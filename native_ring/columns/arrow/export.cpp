@@ -170,7 +170,8 @@ class ColumnMaker {
     return text_room(texts.total_bytes, texts.each.size()) + rows_ * sizeof(int32_t);
   }
 
-  // Without its validity bits. Null columns share one run of zeros.
+  // The bytes that a column needs besides its validity bitmap. A null column needs none, since all
+  // of those share one run of zeros.
   size_t room_for(ColumnId wanted) const {
     const size_t words = rows_ * sizeof(int64_t);
     const auto numbers = [&](const Sparse<int64_t>& x) { return x.values.empty() ? 0 : words; };
@@ -241,9 +242,10 @@ class ColumnMaker {
     return numbers([first = table_.first_seq](size_t row) { return first + int64_t(row); });
   }
 
-  // Most columns have a value in every row or in none, and this is much quicker than making bits.
+  // Most columns have a value in every row or in none, and testing for that is much quicker than
+  // building a validity bitmap.
   bool is_full(const Sparse<int64_t>& column) const {
-    uint64_t zeros = 0;  // The top bit of this difference is set for a zero alone.
+    uint64_t zeros = 0;  // `(word - 1) & ~word` has its top bit set only for a zero.
     for (const uint64_t word : column.values) zeros |= (word - 1) & ~word;
     return column.values.size() == rows_ && !(zeros >> 63);
   }

@@ -230,7 +230,7 @@ class Importer {
     }
   }
 
-  // It drops the rows of unknown kinds.
+  // Reads each row's shape and fields, and drops the rows of unknown kinds from `rows_`.
   void read_shapes() {
     constexpr auto kUnknown = Kind(kKindNames.size());
     const Column kinds = column("kind", "uU"), categories = column("category", "uU"),

@@ -22,7 +22,7 @@ struct Range {
 
 Range value_range(std::span<const int64_t> values);
 Range value_range(std::span<const uint32_t> values);
-// Of each value plus the one at the same place in `others`. No sum may overflow.
+// The range of `values[i] + others[i]`. No sum may overflow.
 Range sum_range(std::span<const int64_t> values, const int64_t* others);
 // Of the differences between neighbours. 32-bit values are indexes, and so below 2^31.
 Range step_range(std::span<const int64_t> values);

@@ -220,8 +220,9 @@ class BodyWriter {
     uncompressed(std::move(text));
   }
 
-  // Numbers have no long repeats, which are all that there is time to look for in many rows. So
-  // their text is spared the compressor's two copies, and goes into a frame while it is in cache.
+  // In a large batch there is time to look only for long repeats, and the JSON of numbers has none.
+  // So it goes into a frame uncompressed while it is still in cache, which saves the compressor's
+  // two copies.
   void stored_args() {
     constexpr size_t kRowsAtOnce = 512;
     const std::span offsets = scratch_offsets();

@@ -17,7 +17,7 @@ inline constexpr size_t kFewIpcRows = 4096;
 
 struct IpcBuffer {
   size_t size = 0;  // uncompressed
-  // Text and bitmaps are left uncompressed, since only a compressor's search finds their repeats.
+  // Text and bitmaps are left for the caller to compress, since their repeats need a search.
   bool is_compressed = true;
   Buffer bytes = {};  // if compressed, a zstd frame; nothing for a size of 0
 };

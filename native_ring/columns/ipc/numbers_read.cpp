@@ -11,7 +11,7 @@ namespace {
 constexpr std::string_view kFrameStart = "\x28\xB5\x2F\xFD\x80\x38";
 constexpr uint32_t kRawBlock = 0, kCompressedBlock = 2;
 constexpr uint32_t kRawWithLongSize = 3 << 2, kAllInRleMode = 0b01'01'01'00, kSameDistance = 1;
-// The modes, the three codes, and a byte of bits.
+// A sequences section has, after its count, the modes, three RLE codes and one byte of bitstream.
 constexpr size_t kSequenceBytes = 5, kMinMatch = 3;
 
 uint32_t number_in(std::string_view bytes) {

@@ -1,5 +1,5 @@
-// Reads back what `put_numbers_frame` mostly writes. The library takes each value as a sequence of
-// its own, which costs more than all the rest of a query on that column.
+// Decodes the zstd frames that `put_numbers_frame` usually writes. libzstd would execute one
+// sequence for each value, which costs more than all the rest of a query on that column.
 #pragma once
 
 #include <span>
@@ -7,8 +7,8 @@
 
 namespace hrrs {
 
-// Fills `out` exactly as zstd would. False for any other frame, which is then the library's to read
-// or refuse.
+// Fills `out` exactly as libzstd would. Returns false for a frame of any other form, which the
+// caller must then give to libzstd.
 bool read_numbers_frame(std::string_view frame, std::span<char> out);
 
 }  // namespace hrrs

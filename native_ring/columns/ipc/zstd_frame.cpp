@@ -36,7 +36,7 @@ struct MatchLength {
 constexpr uint32_t kSameDistance = 1;
 constexpr uint32_t new_distance(size_t bytes) { return uint32_t(bytes) + 3; }
 
-// Needs room for a whole word.
+// `to` must have room for all eight bytes of `word`, however few are kept.
 char* put_bytes(char* to, uint64_t word, size_t bytes) {
   std::memcpy(to, &word, sizeof word);
   return to + bytes;
@@ -78,7 +78,7 @@ class FrameWriter {
     }
   }
 
-  // Goes on with the last `period` bytes for `size` more, which is at least kMinMatch.
+  // Repeats the last `period` bytes to make `size` more, which must be at least kMinMatch.
   void repeat(size_t period, size_t size) {
     while (size) {
       const size_t part = size <= kMaxBlock ? size : std::min(kMaxBlock, size - kMinMatch);
@@ -117,8 +117,9 @@ class FrameWriter {
     return to + 3;
   }
 
-  // A block of `count` sequences, fewer than 32,512, of `literals` bytes, fewer than 16, and a
-  // match. More than one must need no extra bits: a short match, at the same distance.
+  // Writes a block of `count` sequences (fewer than 32,512), each of `literals` bytes (fewer than
+  // 16) and a match. If there are several, they must need no extra bits, so the match must be short
+  // and its distance kSameDistance.
   template <typename Fill>
   void sequences(size_t count, size_t literals, size_t match, uint32_t distance, Fill fill) {
     constexpr uint32_t kRawWithLongSize = 3 << 2, kAllInRleMode = 0b01'01'01'00;
@@ -132,7 +133,8 @@ class FrameWriter {
     const MatchLength length(match);
     const uint32_t distance_code = std::bit_width(distance) - 1;
     to = put_bytes(to, kAllInRleMode | literals << 8 | distance_code << 16 | length.code << 24, 4);
-    // The bits are read from the top, after a leading one, which is the distance's own highest.
+    // zstd reads the bitstream backwards from a marker bit, for which the distance's top bit
+    // serves.
     const uint64_t bits = uint64_t{distance} << length.extra_bits | length.extra;
     to = put_bytes(to, bits, (std::bit_width(bits) + 7) / 8);
     block_header(start, BlockType::compressed, size_t(to - start) - 3);

@@ -40,8 +40,8 @@ JsonArgs::JsonArgs(const Table& table)
   }
 }
 
-// `end` is how far `out` has been written, and the new end is returned. Such locals stay in
-// registers, while any write of a char might change a member for all that the compiler knows.
+// `end` is how far `out` has been written, and the new end is returned. As a local it stays in a
+// register, whereas a member would be reloaded after each write of a char, which may alias it.
 [[gnu::always_inline]] inline char* JsonArgs::write(Buffer& out, char* end, const Shape& shape) {
   Cursor* const cursors = cursors_.data();
   char separator = '{';

@@ -52,8 +52,8 @@ class JsonArgs {
 
   // Writes the row's fields as an object, or nothing if it has none.
   void put(Buffer& out, const Shape& shape);
-  // The same for rows with these indexes of shapes. Each one's end is stored after `*offsets`,
-  // which is the first one's start. Throws std::length_error past 2 GiB.
+  // Like `put`, for rows with these shape indexes. `*offsets` is the first row's start, and each
+  // row's end is stored after it. Throws std::length_error past 2 GiB.
   void put_rows(Buffer& out, std::span<const uint32_t> rows, int32_t* offsets);
   // No less than the bytes that `put` would write. A walk that only measures may leave out rows
   // whose fields are all numbers.

@@ -37,7 +37,7 @@ class _Segment:
 
 
 class SyncLog:
-    """It is used by one thread at a time."""
+    """One collector's sync log. Only one thread at a time may use it."""
 
     def __init__(
         self, root: Directory, host: str, collector: str, take_room: Callable[[int], None]
@@ -51,7 +51,7 @@ class SyncLog:
         self._older: _Segment | None = None
         self._older_files = 0
         self._links = 0
-        """1, or 0 on a file system that does not count links."""
+        """The link count of a segment that still exists: 1, or 0 where links are not counted."""
 
     @property
     def most_bytes(self) -> int:
@@ -74,7 +74,10 @@ class SyncLog:
         return not is_deleted
 
     def files_due(self) -> list[File]:
-        """One at a time, or as many as empty the older segment before the newer is full."""
+        """The files to sync now: at least one, and enough to empty the older segment in time.
+
+        That is before the newer segment is full.
+        """
         if not self._older:
             return []
         room = 1 - (self._newer.size if self._newer else 0) / self.segment_bytes

@@ -19,7 +19,8 @@ from hrrstream.system._directory import Directory
 
 # Past this many files one `syncfs` is used. It also syncs the job's own, so it is a last resort.
 _MOST_SEPARATE_SYNCS = 512
-# The log takes a sync of its own, and one for a file that it stood in for earlier.
+# A round with the log takes two syncs: the log's own, and that of a file logged earlier. It
+# therefore pays only from three files on.
 _FEWEST_LOGGED_FILES = 3
 _LARGEST_LOGGED_BATCH, _MOST_LOGGED_BATCHES = 32 << 10, 32
 
