@@ -19,7 +19,7 @@ _ADDRESS = re.compile(
 
 
 class SinkAddress:
-    """Its errors repeat neither the text nor a value, in which someone may have put a secret."""
+    """A sink's parsed address. Errors quote neither it nor a value, which may hold a secret."""
 
     def __init__(self, text: str, sink: str, options: Collection[str]) -> None:
         self._sink = sink

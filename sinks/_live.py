@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class LiveSink:
-    """It binds its sockets at once, so that a bad address is refused before the job starts."""
+    """Serves viewers. It binds at once, so that a bad address is refused before the job starts."""
 
     def __init__(
         self,

@@ -72,9 +72,10 @@ class OtlpSink:
             context.start_task(self._release_overdue)
 
     async def write(self, batch: Batch) -> None:
-        """A large batch is left for the next call, in which `pending` says how far it has got.
+        """A large batch is finished in the next call, and `pending` counts what is left of it.
 
-        Cut off within its own `write`, all of it would count as lost, also what had been sent.
+        If the sink were cut off within the batch's own `write`, all of it would count as lost, even
+        the spans that had been sent.
         """
         await self.flush()
         with self._busy():

@@ -60,7 +60,10 @@ def field(row: Record, key: str) -> str:
 
 
 def group_crashes(states: Iterable[ProcessState]) -> list[Alike]:
-    """Those that ended a process come first, and then the earliest, which often causes the rest."""
+    """Groups equal crashes, with those that ended a process first.
+
+    The earliest comes first among them, since it often causes the rest.
+    """
     crashes = [(state, crash) for state in states for crash in state.crashes]
     crashes.sort(key=lambda found: (field(found[1], "ends") == "thread", found[1].ts))
     return _alike((describe_crash(crash), state, crash) for state, crash in crashes)
@@ -108,7 +111,7 @@ def is_outdated(state: ProcessState, stack: Record) -> bool:
 
 
 def last_stack(state: ProcessState) -> list[Frame]:
-    """The main thread's, unless it has moved on."""
+    """The main thread's last stack, or no frames if the thread has moved on since it was read."""
     current = (x for x in state.stacks if is_main(x) and not is_outdated(state, x))
     return next(map(frames, current), [])
 

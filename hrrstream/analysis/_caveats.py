@@ -23,7 +23,7 @@ def losses(processes: Sequence[Process], unattributed: int = 0) -> list[str]:
 
 
 def sampling(bursts: Iterable[int]) -> list[str]:
-    """`bursts` has, for each GPU, the number in which it did work."""
+    """`bursts` has, for each GPU, the number of bursts in which it did work."""
     if not (most := max(bursts, default=0)):
         return []
     return [

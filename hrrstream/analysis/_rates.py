@@ -68,5 +68,5 @@ def _merge(into: _ByName, more: _ByName) -> None:
 
 
 def _is_observed(category: str, stats: Stats) -> bool:
-    """Spans of the category `gpu` are the job's own."""
+    """Whether the collector wrote these rows. Spans of the category `gpu` are the job's own."""
     return category in OBSERVED and not (category == GPU_HEALTH and stats.timed)

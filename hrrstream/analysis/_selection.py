@@ -28,7 +28,7 @@ class Selection:
         self.sort_memory = sort_memory
         """A timeline sorts a process through a scratch file if its events exceed these bytes."""
         self.advance: Callable[[float], None] = lambda rows: None
-        """Told how many rows have been read."""
+        """It is called with the number of rows just read, for the progress bar."""
 
     @functools.cached_property
     def processes(self) -> list[Process]:

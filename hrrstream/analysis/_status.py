@@ -86,7 +86,7 @@ def principals(
             ranks[launch_of(process)][process.rank].append(state)
             parent = by_pid.get((process.host, process.parent_pid or 0))
             if parent and parent.rank is not None and launch_of(parent) != launch_of(process):
-                outer.add(launch_of(parent))  # As torchrun is a rank to the srun that started it.
+                outer.add(launch_of(parent))  # For example, torchrun is a rank of srun's launch.
     inner = {launch: found for launch, found in ranks.items() if launch not in outer} or ranks
 
     def precedence(state: ProcessState) -> tuple[object, ...]:

@@ -118,7 +118,7 @@ def _owners(processes: list[Process], by: Grouping) -> dict[_Owner, list[Process
 
 
 def _role(processes: list[Process]) -> Row:
-    """It is no column, and only tells a lone worker's label from that of its rank."""
+    """A lone worker's role, which is no column and only tells its label from its rank's."""
     first, *others = processes
     return {"role": first.role} if serves_another(first) and not others else {}
 

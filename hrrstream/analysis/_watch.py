@@ -100,7 +100,7 @@ class Watch:
         self._until = self._capture_seconds()
 
     def _read_recent(self, window: float, interval: float) -> None:
-        """Fills the window with what happened before we came."""
+        """Fills the window with what happened before this viewer joined."""
         now = time.monotonic()
         now_ts = max((state.as_of_ts for state in self.status.states), default=0)
         self._rates.extend_back(min(window, self._capture_seconds()), interval)

@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
         deadline = time.monotonic() + seconds
         collector.serve(lambda: attachment.is_over or time.monotonic() >= deadline)
-    # That the program runs on is the point, and needs no warning.
+    # An attached program is meant to keep running, so that gets no warning.
     outcome = replace(collector.outcome(), left_running=[])
     if not outcome.rings:
         say(

@@ -50,7 +50,8 @@ def run(arguments: argparse.Namespace) -> int:
     if status:
         report_failure(collector.output)
     failed = summarize(collector.outcome(), collector.output, strict=arguments.strict)
-    # SIGQUIT stays a status: shells do not look for it, and our core could replace the job's.
+    # Only SIGINT is raised again. SIGQUIT stays an exit status, since shells do not look for it and
+    # our core dump could overwrite the job's.
     if job and job.fatal_signal == signal.SIGINT:
         raise KeyboardInterrupt
     return status or failed

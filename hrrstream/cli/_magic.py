@@ -65,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _await_if_needed(shell: Any, lines: list[str]) -> list[str]:
-    """IPython awaits no magic, so the call that it has made of such a cell gets an `await`."""
+    """IPython never awaits a magic, so this adds `await` to its call if the cell awaits."""
     if len(lines) == 1 and lines[0].startswith(f"{_CALL}('hrrstream', "):
         with contextlib.suppress(ValueError, SyntaxError):  # The user wrote a call of their own.
             *_, cell = ast.literal_eval(lines[0].removeprefix(_CALL))
@@ -108,7 +108,8 @@ def _captured(shell: Any, line: str, cell: str) -> Iterator[Sequence[CodeType]]:
         yield ()
         return
     except Error as error:
-        raise IPython.core.error.UsageError(str(error)) from None  # It has no traceback.
+        # IPython shows this error without a traceback.
+        raise IPython.core.error.UsageError(str(error)) from None
     try:
         with contextlib.closing(collector), _environment(collector.env), _producer.span("cell"):
             yield parts

@@ -144,7 +144,7 @@ def _die_of_interrupt() -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
     signal.raise_signal(signal.SIGINT)
-    return 128 + signal.SIGINT  # The first process of a container is immune.
+    return 128 + signal.SIGINT  # A container's pid 1 survives the signal.
 
 
 def main(words: Sequence[str] | None = None) -> int:

@@ -44,7 +44,8 @@ def print_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         return escape("'" + value if value.startswith(_FORMULA_STARTS) else value)
 
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # Data has no locale.
+        # CSV is UTF-8 in any locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     # With this line ending the writer also quotes a lone carriage return.
     writer = csv.writer(sys.stdout, lineterminator="\r\n")
     writer.writerows(map(cell, row) for row in itertools.chain([columns], rows))

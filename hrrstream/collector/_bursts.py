@@ -89,7 +89,7 @@ class StepTimes:
 
 
 class Bursts:
-    """One collector's part. It passes on the capture's requests, and makes some of its own."""
+    """One collector's bursts. It passes on the capture's requests, and makes some of its own."""
 
     def __init__(
         self,
@@ -130,7 +130,7 @@ class Bursts:
         elif self._plan.burst_ns and len(batch):
             steps = (x for key, x in batch._stats().items() if STEP in key and x.timed)
             typical = next((x.quantile(0.5) for x in steps), None)
-            # A burst slows steps too, which must not call for another.
+            # A burst slows steps too, and that must not trigger another burst.
             if typical and not self._is_near_burst(batch.end_ts or 0, typical):
                 self._has_slowed |= self._steps[process.process].has_slowed(typical)
 

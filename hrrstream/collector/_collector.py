@@ -32,7 +32,7 @@ _Path = str | os.PathLike[str]
 
 
 class CollectorBase(abc.ABC):
-    """A subclass hands in the diagnosis of stalls, which lives in a room above this one."""
+    """A subclass supplies the diagnosis of stalls, which this layer may not import."""
 
     def __init__(
         self,

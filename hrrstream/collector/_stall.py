@@ -44,7 +44,10 @@ class StallWatch:
         self._stopped.set()
 
     def note(self, batch: Batch) -> None:
-        """Once a job has steps or collectives only those count, since heartbeats outlive a hang."""
+        """Notes progress. If a job has steps or collectives, only those count.
+
+        Other events, such as heartbeats, go on during a hang.
+        """
         progress = batch.progress()
         self._paces_itself |= progress == "step"
         if progress == ("step" if self._paces_itself else "work"):

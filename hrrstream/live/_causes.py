@@ -11,7 +11,7 @@ from hrrstream.model._structs import Record
 
 _ROWS = Filter(categories=(CRASH, STACK))
 MOST_STACKS = 256
-# A program may use these categories for marks of its own, at any rate.
+# A program may use these categories for marks of its own, and may emit very many of them.
 _MOST_ROWS_A_BATCH = 1024
 
 
@@ -37,7 +37,7 @@ class Causes(msgspec.Struct, frozen=True, omit_defaults=True):
     """Oldest first. Of many, the first few and the last are kept."""
 
     def updated(self, batch: Batch) -> "Causes":
-        """With the rows of `batch`, which may be older than those here, or repeat them."""
+        """These causes with the rows of `batch`, which may be older than these, or repeat them."""
         if not any(map(batch._table.may_have_category, _ROWS.categories)):
             return self
         found = batch._filter(_ROWS).slice(-_MOST_ROWS_A_BATCH)

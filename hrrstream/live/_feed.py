@@ -71,9 +71,9 @@ class Feed:
         self.in_time_order = True
         """Whether stored batches that cover a long time are cut, so that processes interleave."""
         self.recent_whole = True
-        """The endpoint makes this false if it cannot give that past."""
+        """The endpoint makes this false if it cannot give all of the last `recent_ns`."""
         self.catching_up: set[object] = set()
-        """The readers of the endpoint that have more of that past to put."""
+        """The endpoint's readers that have not yet put all of the last `recent_ns`."""
         self.clocks: dict[str, Clock] = {}
         """Each collector's clock. The endpoint keeps them current, and `put` applies them."""
         self.ready = False

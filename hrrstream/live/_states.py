@@ -13,7 +13,7 @@ from hrrstream.model._structs import Process, Record
 from hrrstream.store.format._clocks import Clock
 
 _MOST_COUNTERS = 256
-"""Those of category `process` have room for as many again, so that others cannot crowd them out."""
+"""The category `process` may have as many again, so that other counters cannot crowd it out."""
 
 Launch = tuple[str | None, str | None, int | None, int | None]
 
@@ -103,7 +103,7 @@ def launch_of(process: Process) -> Launch:
 
 
 def rank_precedence(state: ProcessState) -> tuple[int, ...]:
-    """Of the processes that have one rank's number, the least by this stands for the rank."""
+    """A sort key. Of the processes that share a rank, the least one stands for that rank."""
     process = state.process
     done = state.state == "dead" and not (state.open or process.signal or process.exit_code)
     # A Python that only runs another in its place looks like a rank with one worker.

@@ -241,7 +241,7 @@ def _pack(description: Description, final: bool) -> bytes:
             for name, value in msgspec.structs.asdict(process).items()
             if name in ("process", "host", "pid") or value != getattr(_DEFAULT_PROCESS, name)
         }
-        if not final:  # The manifest has them meanwhile.
+        if not final:  # Until the final frame, only the manifest has the versions.
             given.pop("versions", None)
         return msgspec.msgpack.encode((given, description.collector, description.sequence))
 

@@ -58,11 +58,11 @@ class Process(msgspec.Struct, frozen=True, kw_only=True):
     """`rank`, `launcher`, `data-loader` or `worker`. Workers share the `rank` of their parent."""
     peak_rss_bytes: int | None = None
     versions: dict[str, str] = {}
-    """Those known of `python`, `torch`, `cuda`, `nccl`, `driver` and `gpu`, which is the model."""
+    """Known versions of `python`, `torch`, `cuda`, `nccl` and `driver`, and the `gpu` model."""
 
 
 def check_counts(*counts: int) -> None:
-    """For counts from a file. The bound leaves room to add them up in a 64-bit column."""
+    """Raises ValueError for counts from a file that could overflow a 64-bit column's sum."""
     if counts and not 0 <= min(counts) <= max(counts) < 2**56:
         raise ValueError("a count is out of range")
 

@@ -16,7 +16,7 @@ _unwatched: set[int] = set()
 
 def _forget_in_child() -> None:
     global _starting
-    _starting = threading.Lock()  # Its holder has not come along.
+    _starting = threading.Lock()  # The thread that holds it is not in the child.
     _sessions.clear()
     _unwatched.clear()
 
@@ -38,7 +38,10 @@ def is_helper(pid: int) -> bool:
 
 @contextlib.contextmanager
 def running(command: list[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
-    """Judge it by its output: `capture` reaps every child, and may take the exit status."""
+    """Runs a helper program.
+
+    Judge it by its output: `capture` reaps every child, and may take the exit status.
+    """
     pipe = subprocess.PIPE
     with _starting:
         # It must load none of our sources, and must not get the terminal's signals.

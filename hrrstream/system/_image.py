@@ -13,7 +13,7 @@ _MOST_MAPS_BYTES, _HEAD_BYTES = 8 << 20, 1 << 20
 
 
 class Image(NamedTuple):
-    """It differs after each exec."""
+    """Identifies the program that a process runs, and so changes with each exec."""
 
     name: bytes
     stack: int
@@ -49,7 +49,7 @@ def environ(pid: int) -> dict[str, str] | None:
 
 
 def mapped_files(pid: int) -> str:
-    """Their paths, one on a line, with the program's first. Empty once the process has ended."""
+    """The paths of the mapped files, one a line, the program first. Empty once it has ended."""
     try:
         program = os.readlink(f"/proc/{pid}/exe")
     except PermissionError:

@@ -184,9 +184,11 @@ def _children_by_parent() -> dict[int, list[int]]:
 
 @functools.cache
 def _shows_exit_codes() -> bool:
-    """The code came with the fields before it, which are never 0 for a process's own reader.
+    """Whether /proc/PID/stat gives real exit codes.
 
-    gVisor fills them all with zeros, so a process that was killed would seem to have succeeded.
+    Linux added that field together with those before it, which are never 0 when a process reads its
+    own. gVisor fills them all with zeros, so a process that was killed would seem to have
+    succeeded.
     """
     return read("/proc/self/stat").rpartition(b") ")[2].split()[48:49] != [b"0"]
 

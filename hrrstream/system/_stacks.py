@@ -29,7 +29,7 @@ class ThreadStack(msgspec.Struct, frozen=True):
     frames: list[dict[str, object]]
 
     def fields(self) -> dict[str, object]:
-        """Those of its `stack` row."""
+        """The fields of its `stack` row."""
         name = {"thread": self.name[:255]} if self.name else {}
         return {"holds_gil": self.holds_gil, **name, "frames": self.frames}
 
@@ -95,7 +95,7 @@ def read_stacks(pid: int, own_pid: int, *, native: bool = False) -> list[ThreadS
 
 
 def _frames(read: list[_Frame]) -> list[dict[str, object]]:
-    """As many as a row has room for. The cut is in the middle, and says so."""
+    """As many frames as a row has room for. The cut is in the middle, and is marked."""
     frames: list[dict[str, object]] = [
         {"function": x.name[:255], "file": x.filename[-255:], "line": x.line}
         for x in read
@@ -144,7 +144,7 @@ def ptrace_scope() -> int:
 
 
 def refusal_by_yama(scope: int) -> str | None:
-    """Why not even a capture's own processes can be read, if so."""
+    """Why Yama forbids reading even a capture's own processes, or None if it does not."""
     if scope < 2:
         return None
     remedy = "only a reboot lowers it"

@@ -19,7 +19,8 @@ constexpr int64_t kRescanNs = 1'000'000'000;  // for a process killed before it 
 constexpr int64_t kTickPatienceNs = 2'000'000'000;
 
 // A stream costs memory and mappings, and short processes can end faster than sinks store them. So
-// with this backlog the rings of ended processes wait unopened, and with that one all new rings do.
+// from the first backlog on, the rings of ended processes wait unopened, and from the second on,
+// all new rings do.
 constexpr size_t kBacklogForEnded = 64, kBacklogForLiving = 256;
 
 template <size_t N>
@@ -202,7 +203,7 @@ void Drain::find_rings() {
       if (Stream* stream = stream_of(process)) stream->find_ring();
     }
   }
-  // From then on a sync speaks for every ring, even one that was being made at the close.
+  // From then on a sync covers every ring, even one that was being made at the close.
   admits_all_ |= closed && !waiting;
   waiting_count_.store(waiting, relaxed);
 }
@@ -360,7 +361,7 @@ void Drain::set_burst(int64_t start_ns, int64_t end_ns, uint32_t cause) {
   control_->burst_end.store(end_ns, release);  // pairs with hrrs_private_gpu_requests
 }
 
-// The marks come first, so that they hold for the next repair if this one is killed.
+// The rings are marked as cut off first, so that the next repair knows of it if this one is killed.
 void Drain::cut_off_and_close() {
   const auto cut_off = [this](uint64_t process) {
     const auto ring = RingReader::open(context_.ring_path(process), {}, context_.half_bytes);

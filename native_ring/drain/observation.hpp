@@ -20,9 +20,9 @@ struct Observation {
   std::vector<std::string> values;  // MessagePack, one for each key of the descriptor
 };
 
-// With so many bytes of values, an observation still fits in a record.
+// With at most this many bytes of values, an observation fits in a record.
 constexpr size_t kMostObservedBytes = 60 << 10;
-// With so many, it also fits in half of a journal that cannot grow.
+// With at most this many, it also fits in half of a journal that cannot grow.
 constexpr size_t kAssuredObservedBytes = 4 << 10;
 
 // Cuts each text to 255 bytes. Throws std::invalid_argument for more than eight keys.

@@ -32,7 +32,7 @@ Rows = list[tuple[Record, Attached | None]]
 
 class Attachments:
     def __init__(self, filters: Mapping[str, Sequence[str]]) -> None:
-        """Of the filters, `name` and `slower_than` choose spans, which keep what is theirs."""
+        """`name` and `slower_than` choose only spans, which keep all their marks and links."""
         rank, pid, external = filters["rank"], filters["pid"], filters["external"]
         self._marks = RowFilter(
             kind="mark", category=filters["category"], rank=rank, pid=pid, external=external
@@ -62,7 +62,7 @@ class Attachments:
                 attached.dropped_events += not self._hold(row, attached.events)
 
     def attach(self, spans: Batch) -> Rows:
-        """Each span with what is its own. Those that are events of another are left out."""
+        """Each span with its attachments. A span that is another's event is left out."""
         waiting = self._by_process.get(spans.process.process, {})
         return [
             (row, self._take(waiting, key_of(row)[1]) if waiting else None)

@@ -90,13 +90,16 @@ class Lineage:
         return self._place(self._take_waiting((process, id) for id in ids))
 
     def place(self, rows: Rows, batch: Batch) -> list[Placed]:
-        """Those of the rows that need not wait. They are of the batch that was added last."""
+        """Returns the rows that need not wait for an ancestor. They must be of the last batch."""
         process, last_ts = batch.process, batch.end_ts or 0
         ready = self._place([Placed(row, attached, process, last_ts) for row, attached in rows])
         return ready + self.release() if self.held > _MOST_HELD else ready
 
     def release(self, *, overdue: bool = False, everything: bool = False) -> list[Placed]:
-        """Ends the wait of these, and the oldest if too many wait. The ancestor is then a root."""
+        """Releases the overdue spans or all of them, and the oldest if too many wait.
+
+        The ancestor that they waited for is then taken for a root.
+        """
         now, excess, keys = self._clock(), 0, []
         if self.held > _MOST_HELD:
             excess = self.held - _MOST_HELD // 2

@@ -168,7 +168,7 @@ class Sender:
         return since + (_PATIENCE_WITH_RETRY_AFTER if has_retry_after else patience)
 
     def _settle(self, answer: Answer, spans: int, size: int) -> None:
-        """The specification allows none of these to be sent again."""
+        """Counts the spans of a final answer. OTLP forbids sending any of them again."""
         with self._changed:
             self.pending -= spans
         if answer.outcome == "too_large":
@@ -213,9 +213,10 @@ def _transport(settings: Settings) -> Transport:
 
 @contextlib.contextmanager
 def _without_grpcs_fork_handlers() -> Iterator[None]:
-    """They would run at each fork of the host, log to its stderr, and start threads in its child.
+    """Turns off gRPC's fork handlers, unless the host program uses gRPC itself.
 
-    gRPC reads the variable on import and for its first channel. A host's own gRPC is left be.
+    They would run at each fork of the host, log to its stderr, and start threads in its child. gRPC
+    reads the variable on import and for its first channel.
     """
     is_ours = "grpc" not in sys.modules and FORK_SUPPORT not in os.environ
     if is_ours:

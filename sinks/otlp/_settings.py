@@ -48,7 +48,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     resource: dict[str, str]
 
     def __repr__(self) -> str:
-        """Only what is no secret."""
+        """Leaves out the path and the headers, which may hold secrets."""
         scheme = "https" if self.tls else "http"
         over = " over gRPC" if self.protocol == _GRPC else ""
         return f"{scheme}://{host_and_port(self.host, self.port)}{over}"

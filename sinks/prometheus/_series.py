@@ -22,7 +22,7 @@ def label(text: str) -> str:
 
 
 class SeriesLimit:
-    """Admits the first that come. No category has so many names that it crowds out the others."""
+    """Admits series as they come. No category gets so many names that it crowds out the rest."""
 
     def __init__(self, most_series: int, most_names: int) -> None:
         self._most_series, self._most_names = most_series, most_names

@@ -38,7 +38,7 @@ class _Handler(MetricsHandler):
 
 
 class MetricsServer(socketserver.TCPServer):
-    """The library's own looks its host up in DNS, has no timeout, and starts traced threads."""
+    """Replaces prometheus_client's server, which uses DNS, traced threads and no timeout."""
 
     allow_reuse_address = True
     request_queue_size = _MOST_CONNECTIONS

@@ -135,11 +135,11 @@ class Ranks:
             self.steps[rank] = running.steps if number is None else number
 
     def latest_batches(self) -> list[Batch]:
-        """Of each running process. They have its open spans, and no rows."""
+        """The latest batch of each running process, with its open spans and no rows."""
         return [running.latest for running in self._running.values()]
 
     def seconds_since_progress(self) -> Iterator[tuple[str, float]]:
-        """Of the ranks that run. One that has made none yet counts from its start."""
+        """For each running rank. One that has made no progress yet counts from its start."""
         started: dict[str, float] = {}
         for running in self._running.values():
             started.setdefault(rank_of(running.latest.process), running.seen_at)

@@ -19,7 +19,7 @@ _FIELD_BYTES_A_BLOCK = 24
 _COUNTER_POINTS, _MOST_POINTS, _FEWEST_POINTS = 32_000, 4000, 128
 _ROWS_SEARCHED_BACK = 4_000_000
 _MOST_PROCESSES = 1024
-# The blamed processes share this part of the blocks, on top of their own.
+# The blamed processes share this fraction of the blocks, on top of their own.
 _FAVOUR = 0.1
 
 _Blamed = Callable[[], Container[int]]
@@ -64,7 +64,7 @@ class Drawing:
         self.is_empty = not any(line.strips or line.counters for line in lines)
 
     def _earlier(self, process: Process) -> Iterator[Batch]:
-        """A counter that was set before the window still has that value in it."""
+        """Batches from before the window, since a counter keeps its last value into it."""
         wanted = self._selection.filter
         if wanted.start_ts is None:
             return

@@ -144,7 +144,7 @@ def _verdict(states: list[ProcessState]) -> tuple[str, str]:
 
 
 def _failures(failed: list[ProcessState]) -> str:
-    """It names none of several, since the first to die is seldom the one at fault."""
+    """Names a failed process only if it is alone, as the first to die is seldom at fault."""
     if len(failed) == 1:
         return f"{process_label(failed[0].process)} {fate(failed[0])}"
     fates = Counter(map(fate, failed)).most_common()

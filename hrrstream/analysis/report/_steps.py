@@ -18,7 +18,7 @@ class StepGrid(msgspec.Struct):
     """One launch of a job. A column is one step, or in a long run several."""
 
     unit: str
-    """`step`, or `collective` for a job that is cut at those."""
+    """`step`, or `collective` for a job without steps, whose time is cut at a collective."""
     firsts: list[int]
     """The number of each column's first step."""
     rows: list[StepRow]

@@ -15,7 +15,7 @@ from hrrstream.model._text import format_duration
 
 _FIRST_ROWS, _MOST_ROWS, _MOST_CHARACTERS = 10, 5000, 6 << 20
 _DEEPEST_SHOWN = 8
-# As in the timeline, since a name is what Find is given.
+# Names are cut at the same length as in the timeline, because Find searches it for them.
 _LONGEST_NAME = 16 << 10
 _SPAN_COLUMNS = ("total_ns", "self_ns", "calls", "mean_ns", "p50_ns", "p99_ns", "max_ns")
 _GPU_COLUMNS = ("busy_ns", "wall_ns", "total_ns", "calls")

@@ -40,7 +40,7 @@ class QueuedBatch:
 
 
 class Backlog:
-    """Every method is called with the fan-out's lock held."""
+    """The queue of one sink. Every method is called with the fan-out's lock held."""
 
     def __init__(self, limits: DeliveryLimits, warn_of_drops: Callable[[str], None]) -> None:
         self._limits = limits

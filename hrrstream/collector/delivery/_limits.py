@@ -22,7 +22,7 @@ class DeliveryLimits(msgspec.Struct, kw_only=True):
     spool_stall_seconds: float = 1.0
     """A write to the spool that takes longer than this counts as a fault of the disk."""
     python_share: float = 0.25
-    """The part of the time for which a sink that paces itself may hold the GIL."""
+    """The fraction of the time for which a sink that paces itself may hold the GIL."""
     hurry_seconds: float = 10.0
     """A flush lifts that limit for at most this long, which is its default timeout."""
     clock: Callable[[], float] = time.monotonic

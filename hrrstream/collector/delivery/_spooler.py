@@ -12,7 +12,10 @@ from hrrstream.system._threads import Stopwatch, start_thread
 
 
 class Spooler:
-    """It never holds the fan-out's lock while it writes, so a hung disk holds up nobody else."""
+    """Moves queued batches to disk.
+
+    It never holds the fan-out's lock while it writes, so a hung disk holds up nobody else.
+    """
 
     def __init__(
         self,
@@ -62,7 +65,7 @@ class Spooler:
         while not self._stopping:
             self._woken.wait()
             self._woken.clear()
-            # The list gives every backlog its turn in each round.
+            # With a generator, `any` would stop early and not give every backlog its turn.
             while any([self._spool_one(backlog) for backlog in self._backlogs]):
                 pass
 

@@ -6,10 +6,10 @@ from hrrstream.system._threads import Stopwatch
 
 
 class Watchdog:
-    """It has no thread. Every method is called with the fan-out's lock held."""
+    """Finds stalled sinks. It has no thread, and is called with the fan-out's lock held."""
 
     def __init__(self, stopwatch: Stopwatch, limits: DeliveryLimits, *, patient: bool) -> None:
-        """To a `patient` watchdog no sink has ever stalled."""
+        """A `patient` watchdog never finds a sink stalled."""
         self._stopwatch = stopwatch
         self._limits = limits
         self._patient = patient

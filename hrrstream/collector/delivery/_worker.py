@@ -17,7 +17,7 @@ from hrrstream.sinks._runner import NextWork, SinkRunner
 from hrrstream.store.write._spool import Spooled
 from hrrstream.system._threads import start_thread
 
-# A sink's pause is cut into these, so that a flush or the end does not wait it out.
+# A sink's pause is taken in naps of this length, so that a flush or the end need not wait it out.
 _NAP_SECONDS = 0.05
 # A sink that was idle may work this long at once, so a quiet job's rows are never held up.
 _BURST_SECONDS = 0.01

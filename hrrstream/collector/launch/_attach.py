@@ -23,7 +23,7 @@ class Attachment:
             _native.check_attachable(pid)
 
     def check_sources(self, sources: Iterable[Source]) -> None:
-        """Refuses those whose code can only get into a program as it starts."""
+        """Refuses the sources whose code can only get into a program as it starts."""
         environ, mapped = _image.environ(self._pid) or {}, _image.mapped_files(self._pid)
 
         def is_inside(route: Route) -> bool:

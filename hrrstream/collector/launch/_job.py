@@ -109,7 +109,8 @@ class JobRunner:
                 return 128 + int(number)
         _adopt_orphans()
         environ = _original_environment() | env
-        self._probe = SignalProbe()  # First, or it would miss a signal that the job has had.
+        # The probe starts before the job, or it could miss a signal that the job has received.
+        self._probe = SignalProbe()
         try:
             self._child = self._spawn(environ)
             # Whoever waits for the job to close one of these must not have to wait for us.

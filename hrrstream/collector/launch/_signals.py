@@ -24,7 +24,7 @@ while os.read(0, 1): os.write(0, bytes([0, *_signal.sigpending()]))
 
 
 class _IdleChild:
-    """An idle `cat`, or where /proc does not show pending signals, a Python that tells its own."""
+    """An idle `cat`, or where /proc hides pending signals, a Python that reports its own."""
 
     def __init__(self) -> None:
         self._is_asked = not _procfs.shows_pending_signals()
@@ -106,7 +106,7 @@ class SignalProbe:
             with self._changing:
                 self._replace()
         seen = number in self._seen
-        # One that came again meanwhile has merged with the first in the old probe.
+        # A signal that came again meanwhile has merged with the first in the old probe.
         if number not in signal.sigpending():
             self._seen.discard(number)
         return seen

@@ -26,14 +26,14 @@ def notices(raw: "RawBatch") -> list[tuple[str, str]]:
 
 
 class Facts:
-    """Those of one process."""
+    """What one process has reported of itself, such as its rank and its libraries' versions."""
 
     def __init__(self) -> None:
         self._told: dict[str, str] = {}
         self._variables: dict[str, str] = {}
         self._ranks_set: set[int] = set()
         self.missed_events = False
-        """Whether one of its sources has said so."""
+        """Whether one of its sources has reported that it missed events."""
 
     @property
     def joined_group(self) -> bool:
@@ -61,10 +61,11 @@ class Facts:
 
 
 def _with_told(row: Process, told: dict[str, str]) -> Process:
-    """Each kind of fact finds its column here."""
+    """`row` with each reported fact in its column."""
     row = replace(row, versions=row.versions | {x: told[x] for x in _VERSIONS if x in told})
     group = job_identity({"RANK": told.get("rank", ""), "WORLD_SIZE": told.get("world_size", "")})
-    # A launcher with more ranks knows better than a group of some of them, as each replica makes.
+    # A process group can be smaller than the launch, as when each replica makes its own. The
+    # launcher's rank and world size then stand.
     if group.rank is not None and (group.world_size or 0) >= (row.world_size or 0):
         row = replace(row, rank=group.rank, world_size=group.world_size)
     return row

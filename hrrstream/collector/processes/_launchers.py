@@ -97,7 +97,7 @@ def _hashed(launcher: str, shared: object) -> str:
 def _torchrun_options(
     environ: Mapping[str, str], command: Sequence[str], names: Sequence[str]
 ) -> dict[str, str | None]:
-    """Each may also be given as PET_<NAME>."""
+    """The values of these torchrun options, from the command or from PET_<NAME> variables."""
     line = " ".join(command)  # The launcher may be inside the script of an `sh -c`.
     launcher = _TORCHRUN.search(line)
     arguments = line[launcher.end() - 1 :] if launcher else ""

@@ -61,16 +61,16 @@ class Lineage:
         self.watched: WatchedProcess | None = None
         """None for a process that cannot be seen from here, or was gone before it was."""
         self.programs: list[Program] = []
-        """Those that have not been dropped, oldest first."""
+        """The programs that have not been dropped, oldest first."""
         self.dropped: list[int] = []
-        """The process ids of the others."""
+        """The process ids of the dropped programs."""
         self.over = False
         """Whether the process has been found to have ended."""
         self.suspicion: Suspicion | None = None
         self.last_opened_ts = 0
 
     def take_miss(self) -> Miss | None:
-        """What was held against the process from outside, unless a ring has refuted it."""
+        """Why the process seemed, from outside, to miss events, unless a ring has refuted that."""
         suspicion, self.suspicion = self.suspicion, None
         if not suspicion or suspicion.ts <= self.last_opened_ts:
             return None

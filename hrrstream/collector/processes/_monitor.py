@@ -101,7 +101,8 @@ class Monitor:
         self._claims, self._walked_at = belongs, float("-inf")
 
     def watch(self, pid: int) -> WatchedProcess | None:
-        # In the other order, a helper that is reaped in between would pass for one of the job's.
+        # `is_helper` is asked before the status is read. Otherwise a helper that is reaped in
+        # between would pass for one of the job's processes.
         status = self._outlook.status(pid) if self._can_see and not is_helper(pid) else None
         if status is None or status.is_thread:
             return None

@@ -5,12 +5,12 @@ from collections.abc import Container
 
 from hrrstream.system import _procfs
 
-# An older rise does not explain a new death.
+# A rise of the OOM counter that is older than this does not explain a new death.
 _EVIDENCE_SECONDS = 30.0
 
 
 class OomEvidence:
-    """A counter is the path that `_procfs.oom_counter` gives."""
+    """Matches deaths with OOM kills. A counter is named by its `_procfs.oom_counter` path."""
 
     def __init__(self) -> None:
         self._kills: dict[str, int | None] = {}

@@ -66,17 +66,17 @@ class Reach:
         self._named: dict[Miss, list[str]] = {}
         self._counts: dict[Miss, int] = {}
         self.processes = 0
-        """How many had events that were missed."""
+        """How many processes had events that were missed."""
 
     def look(self, watched: WatchedProcess, *, is_new: bool = False) -> Suspicion | None:
-        """What is held against a process now. Call `forget` once it has ended."""
+        """Why a process now seems to miss events, if it does. Call `forget` once it has ended."""
         pid, ts, image = watched.pid, time.time_ns(), _image.image(watched.pid)
         before = self._suspicions.get(pid)
         if not image or image == self._cleared.get(pid):
             return before
         if pid in (os.getpid(), self.attached_pid):
             return None
-        # A fork is as well off as its parent, and a new one may be about to run exec.
+        # A fork inherits its parent's connection and sources, and a new one may be about to exec.
         if image.is_fork and (is_new or watched.parent_pid not in self._suspicions):
             return before
         obstacles = self._obstacles(pid)
@@ -87,7 +87,8 @@ class Reach:
         if not mapped or _image.image(pid) != image:  # It ended, or ran exec, while we looked.
             return before
         if None in obstacles and self._directory_name in mapped:
-            # It has found a way, or has written its title over its environment.
+            # It has the buffers mapped, so it connected some other way, or its process title has
+            # overwritten its environment.
             self._cleared[pid], obstacles = image, {}
         if miss := self._miss(pid, obstacles, mapped):
             unconnected = _procfs.command(pid) if None in obstacles else None
@@ -172,7 +173,7 @@ def _applies(source: str, route: Route, mapped: str) -> bool:
 
 
 def _library_of(python_source: str) -> str:
-    """It is empty if nothing that is mapped shows the source's package."""
+    """The library whose mapping shows that the source's package is in use, or an empty string."""
     package = (injected.SOURCES.get(python_source) or "").partition(".")[0]
     return _LIBRARY_OF_PACKAGE.get(package, "")
 

@@ -29,7 +29,7 @@ class Kin:
     def __init__(self, row: Process) -> None:
         self.parent: Kin | None = None
         self.name = ""
-        """What the kernel calls it."""
+        """The process's name in the kernel."""
         self._row = row
         self._role: str | None = None
         self._claim = self._best_claim_below = _NO_CLAIM

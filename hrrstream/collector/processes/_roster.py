@@ -234,10 +234,10 @@ class Roster:
             self._spent.append((time.monotonic_ns() + _procfs.TICK_NS, lineage))
 
     def forget(self) -> None:
-        """Frees the ids of ended processes, once no other can work out the same.
+        """Frees the ids of ended processes, once no other process can derive the same id.
 
-        A process that got the same pid within the same clock tick would, and its rows would be
-        taken for repeats. Until an id is freed, such a process chooses another.
+        One that got the same pid within the same clock tick would, and its rows would be taken for
+        repeats. Until an id is freed, such a process chooses another.
         """
         while self._spent and self._spent[0][0] < time.monotonic_ns():
             lineage = self._spent.popleft()[1]
@@ -310,6 +310,7 @@ class Roster:
                     program.ended_in_order = True
                     self._finish(program, time.time_ns(), {})
                 else:
-                    if program.row.pid:  # Pid 0 stands for those that found no room to say theirs.
+                    # Pid 0 stands for the processes that had no room to report their own.
+                    if program.row.pid:
                         self.left_running.append(program.row)
                     self._finish(program, None, {})

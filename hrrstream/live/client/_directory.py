@@ -118,7 +118,8 @@ class DirectoryEndpoint:
             if known:
                 unreached |= {info.id for info in fresh if info.ended_ts is not None}
             if whole and unreached:
-                # A replay stores under others' ids, so all are read if that repeats nothing.
+                # A replay stores rows under other collectors' ids, so every collector's files are
+                # read where that repeats no row.
                 everyone = from_start and not threads
                 self._feed_stored(feed, filter, stored, None if everyone else unreached)
             self._say_unreached(feed, failures, whole, bool(threads))

@@ -36,7 +36,7 @@ class ProcessReport(msgspec.Struct):
 
 
 def pack_causes(causes: Causes) -> bytes:
-    """They are compressed, since every heartbeat repeats them."""
+    """Compresses the causes, since every heartbeat repeats them."""
     return zlib.compress(msgspec.msgpack.encode(causes)) if causes.stacks or causes.crashes else b""
 
 

@@ -102,7 +102,7 @@ class Reporter:
 
     def __init__(self, broker: BrokerClient, context: SinkContext) -> None:
         self.announced = asyncio.Event()
-        """It is set while the broker has a report of every origin."""
+        """Set while the broker has a report from every origin."""
         self.own = Origin(context.collector, context.host, None)
         self._origins = {context.collector: self.own}
         self._broker, self._context = broker, context

@@ -30,7 +30,7 @@ class EncodedBatch(msgspec.Struct):
     next_seq: int
     rows: int
     data: bytes | None
-    """It is None if the batch was dropped before the filter; `rows` then counts all its rows."""
+    """None if the batch was dropped before the filter; `rows` then counts all its rows."""
 
 
 class PublishedBatch(msgspec.Struct):

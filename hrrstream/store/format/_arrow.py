@@ -78,7 +78,8 @@ def _compressed(buffers: list[tuple[int, bool, Any]], level: int) -> list[tuple[
     sources = [data for _, is_compressed, data in buffers if not is_compressed]
     compressor: Any = zstandard.ZstdCompressor(level)
     frames = map(compressor.compress, sources)
-    # One call is used where the build has it, as each call waits for the GIL behind other threads.
+    # One call compresses all buffers where zstandard's build allows it, since every call has to
+    # wait for the GIL behind other threads.
     if len(sources) > 1 and "multi_compress_to_buffer" in zstandard.backend_features:
         frames = iter(compressor.multi_compress_to_buffer(sources))
     return [(size, data if is_done else next(frames)) for size, is_done, data in buffers]

@@ -56,7 +56,7 @@ class Extent(NamedTuple):
     """The length of the rowless frame after the entry, with the process row and open spans."""
     state_offset: int = 0
     is_header: bool = False
-    """This is no batch, but what the file starts with, such as the Arrow schema."""
+    """Whether this extent is the file's header, such as the Arrow schema, and not a batch."""
     run: Run | None = None
     """Set if this extent is the total of a run of batches, taken from a time index."""
 

@@ -29,7 +29,7 @@ class RotatedAway(msgspec.Struct, kw_only=True):
     processes: int = 0
     events: int = 0
     lost: int = 0
-    """What these processes lost, and the sinks of collectors whose records went with them."""
+    """Rows lost by these processes, and by the sinks of collectors whose records were deleted."""
     last: LastRotated | None = None
 
     def __post_init__(self) -> None:

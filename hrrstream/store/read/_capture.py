@@ -71,7 +71,8 @@ class StoredCapture:
         scan = scan and scan.adding(wanted.columns())
         start_ts, end_ts = scan.window(wanted) if scan else (wanted.start_ts, wanted.end_ts)
         for recording in self._recordings():
-            # Counted now, or files that were read and then deleted would pass for a loss.
+            # The rows are counted now. Later, a file that was read and then deleted would pass for
+            # a loss.
             _ = recording.survey
             if scan and not recording.may_match(scan):
                 continue

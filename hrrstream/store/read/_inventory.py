@@ -156,7 +156,8 @@ class Inventory:
 
     def _check_list(self, path: Path, names: list[str], index: CaptureManifest) -> None:
         self._find_absent(path, index)
-        # A claim shows that this is an output as it was written, and no gathering of hosts.
+        # A claim shows that a collector wrote this directory. One into which hosts' directories
+        # were copied has no claim, and needs no manifest.
         has_files = (Path(directory).parent.parent == path for directory in self._opened)
         if CLAIM in names and not (index.format or is_foreign(path / MANIFEST)) and any(has_files):
             self.warn(f"{path / MANIFEST} is missing or damaged, so whole processes may be missing")
@@ -171,7 +172,7 @@ class Inventory:
             if host != safe_name(host) or not PROCESS_DIRECTORY.fullmatch(name):
                 continue
             path = output / host / name
-            # The second look is for one that was made since its host was listed.
+            # The directory may have been made since its host was listed, so it is looked for again.
             if not os.path.exists(path / MANIFEST) and is_settled(path.parent):
                 absent.append(entry.path)
         if absent:

@@ -70,7 +70,7 @@ class Appender:
         self._format = format
         self._descriptors: list[int] = []
         self._links = 0
-        """1, or 0 on a file system that does not count links."""
+        """The link count of a file that still exists: 1, or 0 where links are not counted."""
 
     @property
     def is_open(self) -> bool:

@@ -31,7 +31,7 @@ _MOST_UNSYNCED_BYTES = 4 << 20
 
 
 class FileWriter:
-    """Disk errors are counted and reported, and never raised, because they may pass."""
+    """Writes one sink's files. Disk errors may pass, so they are counted and never raised."""
 
     def __init__(
         self,
@@ -359,7 +359,8 @@ class FileWriter:
             self._store(series, Batch.decode(series.state))
 
     def _rotate(self, rotation: Rotation) -> None:
-        # Each running process needs a block for each of its files, and half as much again to turn.
+        # Each running process needs a block for each of its files, and half as much again to rotate
+        # them.
         blocks = len(self._series) * (1 + self._format.indexed)
         rotation.least = blocks * self._shared.overhead.block * 3 // 2
         if rotation.least > rotation.allowance():

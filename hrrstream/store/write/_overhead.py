@@ -10,7 +10,10 @@ _ENTRY_BYTES = 128
 
 
 class Overhead:
-    """Its counts change under the lock of the shared output, and are read without it."""
+    """The disk space that a capture takes besides its events files.
+
+    The counts change under the lock of the shared output, and are read without it.
+    """
 
     def __init__(self, descriptor: int) -> None:
         block = os.fstatvfs(descriptor).f_frsize
@@ -22,7 +25,7 @@ class Overhead:
         """The directories of ended processes, and all that earlier flight recorders left."""
 
     def on_disk(self, *sizes: int) -> int:
-        """Each file takes whole blocks."""
+        """The space that files of these sizes take, each in whole blocks."""
         return sum(-(-size // self.block) for size in sizes) * self.block
 
     def of_directory(self, manifest_bytes: int, *, has_blobs: bool) -> int:

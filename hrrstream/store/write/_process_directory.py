@@ -27,7 +27,10 @@ URGENT_SAVE_SECONDS = 0.9
 
 
 class ProcessDirectory:
-    """There can be thousands, so none holds a descriptor. A renamed one is found by its inode."""
+    """One process's directory and manifest.
+
+    There can be thousands, so none holds a descriptor. A renamed one is found by its inode.
+    """
 
     def __init__(self, root: Directory, directory: Directory, manifest: Manifest) -> None:
         self.host = directory.path.parent.name
@@ -55,7 +58,7 @@ class ProcessDirectory:
         self._saved_at = time.monotonic()
         self._due: float | None = None
         self._lock = threading.Lock()
-        # These are apart from `_lock`, so that recording a batch never waits for the disk.
+        # These locks are separate from `_lock`, so that recording a batch never waits for the disk.
         self._saving = threading.Lock()
         self._blob_lock = threading.Lock()
 
@@ -134,7 +137,7 @@ class ProcessDirectory:
             self._save_within(URGENT_SAVE_SECONDS if lost_to or batch.final else seconds)
 
     def _note_crashes(self, rows: Batch) -> None:
-        # A program may use this category for marks of its own, at any rate.
+        # A program may emit very many marks of this category itself, so only both ends are read.
         ends = *rows.slice(0, FIRST_CRASHES), *rows.slice(-LAST_CRASHES)
         known = self._manifest.crashes
         seqs = sorted({*known, *(row.seq for row in ends if row.kind == "mark")})

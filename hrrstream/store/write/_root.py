@@ -39,5 +39,5 @@ class OutputRoot(Directory):
             os.mkdir(self.path, 0o700)
         with Directory.open(self.path) as fresh:
             check_owner(fresh)
-            # Other threads hold the number, and go on with it in the new directory.
+            # Other threads hold this descriptor's number, which now leads to the new directory.
             os.dup2(fresh.descriptor, self.descriptor, inheritable=False)

@@ -36,7 +36,7 @@ from hrrstream.system._directory import Directory
 from hrrstream.system._presence import Presence
 
 _DIRECTORY_BYTES = 8192
-# Emptied directories stay for their manifests, up to this number and this part of a size limit.
+# Emptied directories stay for their manifests, up to this number and this fraction of a size limit.
 _EMPTIED_DIRECTORIES_KEPT, _EMPTIED_SHARE = 64, 1 / 16
 # The sync log holds a few minutes of rows, which could overrun a flight recorder's limits. One that
 # keeps less than this therefore has no log.
@@ -56,7 +56,10 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 class SharedOutput:
-    """Each sink is opened on its own, so `join` finds this by the output and the collector."""
+    """What a collector's file sinks share.
+
+    Each sink is opened on its own, so `join` finds this by the output and the collector.
+    """
 
     def __init__(
         self,

@@ -16,7 +16,7 @@ class Curve {
     if (!latest_.empty()) area_ += latest_.back().second * (double(ts) - latest_.back().first);
     latest_.emplace_back(ts, value);
     if (latest_.size() <= kLatest) return;
-    // The readings that leave the latest are thinned out evenly, by half each time they overflow.
+    // Readings older than the latest few are sampled evenly, and half are dropped at each overflow.
     if (left_++ % stride_ == 0) earlier_.push_back(latest_.front());
     latest_.pop_front();
     if (earlier_.size() < kEarlier) return;

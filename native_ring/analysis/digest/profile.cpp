@@ -10,7 +10,8 @@ namespace hrrs {
 namespace {
 
 constexpr size_t kMostParentless = 1024;
-// Numbers rise at most so far at once, which keeps keys within an int64 and their shifts small.
+// A step's number rises by at most this much at once, which keeps keys within an int64 and their
+// shifts small.
 constexpr int64_t kMostNumber = int64_t(1) << 40;
 
 constexpr auto ends_first = [](const DigestSpan& a, const DigestSpan& b) {
@@ -64,7 +65,7 @@ void Profile::choose_cadence() {
 bool Profile::ends_period(const DigestSpan& span) const {
   if (!cadence_ || span.role != cadence_->role) return false;
   if (span.role == Role::collective) return span.channel == cadence_->channel;
-  // A step around steps, or beside one, is not the next.
+  // A step span that encloses other steps, or runs beside one, does not end a period.
   return span.name == cadence_->name &&
          (!period_start_ || span.start + (span.end - span.start) / 2 >= *period_start_);
 }

@@ -63,7 +63,7 @@ class Output {
     });
   }
 
-  // Like values compress best side by side. A column of nothing but zeros is left out.
+  // Similar values compress best side by side. A column of nothing but zeros is left out.
   template <typename Items, typename Get>
   void column(std::string_view name, const Items& items, Get get) {
     const auto is_blank = [&](const auto& item) { return get(item) == decltype(get(item)){}; };

@@ -12,7 +12,8 @@ class Readings {
  public:
   explicit Readings(size_t most) : most_(most) {}
 
-  // In any order. Of those before time 0 only the latest is kept, since it still stands then.
+  // Readings may come in any order. Of those before time 0 only the latest is kept, since it is the
+  // counter's value at time 0.
   void add(int64_t ts, double value);
   void write(Output& out) const;
 

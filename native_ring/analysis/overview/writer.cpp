@@ -21,7 +21,7 @@ constexpr size_t kShortText = 300, kLongText = 16 << 10, kMostLongNameBytes = 8 
 // The page's numbers are doubles, and differences from an earlier time would lose their last
 // digits.
 constexpr int64_t kFarthestBack = int64_t{1} << 51, kFarthest = int64_t{1} << 61;
-// It follows the JSON of each field's value, which never holds one.
+// This follows each field's value. JSON text never holds a raw tab.
 constexpr char kSeparator = '\t';
 
 struct Counter {
