@@ -20,7 +20,7 @@ class SqlCapture(StoredCapture):
         `parameters` fill `?` or `$name` placeholders. Take the rows with `.fetchall()`, `.df()`,
         `.pl()` or `.arrow()`. Over several captures, both tables also have the column `capture`.
         """
-        from hrrstream.analysis._sql import connect
+        from hrrstream.analysis.sql._connection import connect
 
         return connect(self).sql(query, params=parameters)
 

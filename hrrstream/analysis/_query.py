@@ -10,7 +10,7 @@ import duckdb
 import msgspec
 
 from hrrstream.analysis._capture import SqlCapture
-from hrrstream.analysis._sql import connect, explained, quoted
+from hrrstream.analysis.sql._connection import connect, explained, quoted
 from hrrstream.model._errors import UsageError
 from hrrstream.model._text import valid_text
 

@@ -7,7 +7,7 @@ import msgspec
 
 from hrrstream.analysis._capture import SqlCapture
 from hrrstream.analysis._selection import Selection
-from hrrstream.analysis._sql import RescannableStream, explained, new_connection
+from hrrstream.analysis.sql._connection import RescannableStream, explained, new_connection
 from hrrstream.model._batch import Batch
 from hrrstream.model._builder import BatchBuilder
 from hrrstream.model._coalesce import coalesced

@@ -10,7 +10,6 @@ import nanoarrow as na
 from hrrstream.analysis._capture import SqlCapture
 from hrrstream.analysis._caveats import missing_ranks
 from hrrstream.analysis._selection import Selection
-from hrrstream.analysis._sql import as_relation
 from hrrstream.analysis._status import Status, assess, fate, place
 from hrrstream.analysis._summary import (
     GPU_COLUMNS,
@@ -20,6 +19,7 @@ from hrrstream.analysis._summary import (
     Row,
     summarize,
 )
+from hrrstream.analysis.sql._connection import as_relation
 from hrrstream.live._states import ProcessState
 from hrrstream.model._errors import CaptureWarning, UsageError
 from hrrstream.model._finding import Finding

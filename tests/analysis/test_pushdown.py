@@ -15,8 +15,8 @@ from helpers import ROOT, wait_until
 import hrrstream as hs
 from hrrstream._native import read_numbers_frame
 from hrrstream.analysis._selection import Selection
-from hrrstream.analysis._sql import connect
 from hrrstream.analysis._summary import summarize
+from hrrstream.analysis.sql._connection import connect
 from hrrstream.diagnosis._digester import Budget, Digester
 from hrrstream.diagnosis._history import digest_selection
 from hrrstream.live._stored import current_states

@@ -1,1 +1,1 @@
-"""How DuckDB scans the events table."""
+"""SQL on a capture: the connection to DuckDB, and how that scans the events table."""

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from duckdb._sources import ArrowScanSource, nodes
 
 from hrrstream.analysis.sql._events_table import EventsTable
-from hrrstream.store.read._condition import NUMBERS, TEXTS, Condition, Junction, Test
+from hrrstream.store.read._condition import NUMBERS, TEXTS, ColumnTest, Condition, Junction
 
 _DEEPEST = 64
 
@@ -66,9 +66,9 @@ def _condition(node: nodes.Node, negated: bool = False, depth: int = 0) -> Condi
         case nodes.Postfix("IS NULL" | "IS NOT NULL" as words, nodes.Col([column])):
             wants_null = (words == "IS NULL") != negated
             if column in NUMBERS | TEXTS:
-                return Test(column, (), holds_least=not wants_null, holds_null=wants_null)
+                return ColumnTest(column, (), holds_least=not wants_null, holds_null=wants_null)
         case nodes.In(nodes.Col([column]), values):
-            test = Test.among(column, [_constant(column, value) for value in values])
+            test = ColumnTest.among(column, [_constant(column, value) for value in values])
             return test.opposite() if negated else test
         case nodes.Binary(operator, nodes.Col([column]), value):
             test = _comparison(column, operator, _constant(column, value))
@@ -76,13 +76,13 @@ def _condition(node: nodes.Node, negated: bool = False, depth: int = 0) -> Condi
     raise _Refused
 
 
-def _comparison(column: str, operator: str, value: int | str) -> Test:
+def _comparison(column: str, operator: str, value: int | str) -> ColumnTest:
     if operator in ("=", "!="):
-        test = Test.among(column, [value])
+        test = ColumnTest.among(column, [value])
     elif operator in (">=", "<"):
-        test = Test.at_least(column, value)
+        test = ColumnTest.at_least(column, value)
     elif operator in (">", "<="):
-        test = Test.above(column, value)
+        test = ColumnTest.above(column, value)
     else:
         raise _Refused
     return test.opposite() if operator in ("!=", "<", "<=") else test

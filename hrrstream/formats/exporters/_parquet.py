@@ -11,7 +11,7 @@ import duckdb
 
 from hrrstream.analysis._output import check_output, replacing
 from hrrstream.analysis._selection import Selection
-from hrrstream.analysis._sql import RescannableStream, explained, new_connection, quoted
+from hrrstream.analysis.sql._connection import RescannableStream, explained, new_connection, quoted
 from hrrstream.model._batch import Batch
 from hrrstream.model._errors import UsageError
 from hrrstream.model._json import to_json

@@ -24,7 +24,7 @@ Bounds: TypeAlias = Mapping[str, tuple[int, int] | None]
 """For some columns, two numbers that all rows' values lie between; None if all are null."""
 
 
-class Test(msgspec.Struct, frozen=True):
+class ColumnTest(msgspec.Struct, frozen=True):
     """A column's value is in a set. Going up from the least value, membership flips at each edge.
 
     So `dur >= 5` has the edge 5, and `dur = 5` has 5 and 6.
@@ -52,9 +52,9 @@ class Test(msgspec.Struct, frozen=True):
     def columns(self) -> frozenset[str]:
         return frozenset({self.column})
 
-    def opposite(self) -> "Test":
+    def opposite(self) -> "ColumnTest":
         """The negation of a comparison. As in SQL, it does not hold for null."""
-        return Test(self.column, self.edges, not self.holds_least)
+        return ColumnTest(self.column, self.edges, not self.holds_least)
 
     def rows(self, batch: Batch) -> int:
         """A bit for each row, the first row's being the lowest."""
@@ -117,7 +117,7 @@ class Junction(msgspec.Struct, frozen=True):
         return (min(firsts), max(lasts)) if self.is_or else (max(firsts), min(lasts))
 
 
-Condition: TypeAlias = Test | Junction
+Condition: TypeAlias = ColumnTest | Junction
 
 
 def _next(value: int | str) -> tuple[Any, ...]:

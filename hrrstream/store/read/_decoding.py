@@ -12,7 +12,7 @@ from hrrstream.store.format import _arrow, _jsonl
 from hrrstream.store.format._index import Extent
 from hrrstream.store.format._layout import ARROW
 from hrrstream.store.format._raw_file import RawFile
-from hrrstream.store.read._scan import WHOLE, Decoder
+from hrrstream.store.read._scan import FULL_DECODER, Decoder
 
 
 def decode(
@@ -20,7 +20,7 @@ def decode(
     header: bytes,
     data: bytes,
     template: Batch,
-    decoder: Decoder = WHOLE,
+    decoder: Decoder = FULL_DECODER,
     extent: Extent | None = None,
 ) -> Batch:
     """The rows in `data`, with the process, open spans and the rest of `template`."""

@@ -33,7 +33,7 @@ from hrrstream.store.format._raw_file import RawFile
 from hrrstream.store.format._time_index import BATCHES_A_RUN, TimeIndex
 from hrrstream.store.read import _decoding
 from hrrstream.store.read._replacement import Replacement
-from hrrstream.store.read._scan import WHOLE, Decoder
+from hrrstream.store.read._scan import FULL_DECODER, Decoder
 
 Warn = Callable[[str], None]
 Whole = Callable[[Extent], bool]
@@ -139,7 +139,9 @@ class EventsFile:
                 return
         self._unfinished(self.data, self.data.size, warn)
 
-    def load(self, extent: Extent, template: Batch, warn: Warn, decoder: Decoder = WHOLE) -> Batch:
+    def load(
+        self, extent: Extent, template: Batch, warn: Warn, decoder: Decoder = FULL_DECODER
+    ) -> Batch:
         """Raises DamagedFrame. `template` stands in where the file does not name the process.
 
         Several threads may call it at once.
@@ -153,7 +155,7 @@ class EventsFile:
     def verify(self, extent: Extent) -> None:
         self.load_state(extent)
 
-    def _decode_frame(self, frame: bytes, decoder: Decoder = WHOLE) -> Batch:
+    def _decode_frame(self, frame: bytes, decoder: Decoder = FULL_DECODER) -> Batch:
         try:
             return decoder.frame(frame)
         except NewerFormat as error:
@@ -308,7 +310,9 @@ class IndexedFile(EventsFile):
                 warn(f"{self.data.path} has no index, so damage in it can go unnoticed")
             yield from self._unindexed(covered, self.data.size, warn)
 
-    def load(self, extent: Extent, template: Batch, warn: Warn, decoder: Decoder = WHOLE) -> Batch:
+    def load(
+        self, extent: Extent, template: Batch, warn: Warn, decoder: Decoder = FULL_DECODER
+    ) -> Batch:
         if extent.state_size:
             try:
                 template = self.load_state(extent)

@@ -162,4 +162,4 @@ def _as_bytes(mask: int) -> bytes:
     return mask.to_bytes((mask.bit_length() + 7) // 8, "little")
 
 
-WHOLE = Decoder(Scan())
+FULL_DECODER = Decoder(Scan())

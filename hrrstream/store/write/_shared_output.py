@@ -90,7 +90,7 @@ class SharedOutput:
         """None unless this is a flight recorder."""
         self._lock = threading.Lock()
         self._log = SyncLog(self.root, safe_name(host), collector, self._take_room_for_log)
-        self._logs, self._log_cost = True, 0
+        self._uses_log, self._log_cost = True, 0
         self.unsynced = Unsynced(self.root, self._log, self._reporting)
         self._touched_at = time.monotonic()
         self._update_capture_manifest()
@@ -156,9 +156,9 @@ class SharedOutput:
             self.overhead.passing += sum(leftover.cost for leftover in self._leftovers)
 
     def _limit_log(self, keep_ns: int | None, max_bytes: int | None) -> None:
-        self._logs = keep_ns is None or keep_ns >= _LEAST_NS_FOR_LOG
+        self._uses_log = keep_ns is None or keep_ns >= _LEAST_NS_FOR_LOG
         if max_bytes is not None:
-            self._logs &= max_bytes >= _LEAST_BYTES_FOR_LOG
+            self._uses_log &= max_bytes >= _LEAST_BYTES_FOR_LOG
             self._log.segment_bytes = min(
                 self._log.segment_bytes, max_bytes // _LOG_SEGMENTS_A_LIMIT
             )
@@ -275,7 +275,9 @@ class SharedOutput:
     def may_log(self, batch: Batch) -> bool:
         """Only a collector's own rows go to its sync log, as `repair` restores no others."""
         return (
-            batch.collector == self._collector and batch.process.host == self._host and self._logs
+            batch.collector == self._collector
+            and batch.process.host == self._host
+            and self._uses_log
         )
 
     def sync_all(self) -> None:
