@@ -6,7 +6,7 @@ from hrrstream import _native
 from hrrstream.analysis._selection import Selection
 from hrrstream.model._batch import Batch
 from hrrstream.model._structs import Process
-from hrrstream.store.read._condition import Junction, Test
+from hrrstream.store.read._condition import ColumnTest, Junction
 from hrrstream.store.read._scan import Scan
 
 _SURVEYED = Scan(frozenset({"ts", "dur", "category", "name", "tid", "track"}))
@@ -63,8 +63,8 @@ def _scan_for(late: list[tuple[int, int, int, int]]) -> Scan:
             edges[-1] = max(edges[-1], stop)
         else:
             edges += first, stop
-    early_enough = Test.above("ts", max(until for *_, until in late)).opposite()
-    return Scan(condition=Junction((Test("seq", tuple(edges)), early_enough)))
+    early_enough = ColumnTest.above("ts", max(until for *_, until in late)).opposite()
+    return Scan(condition=Junction((ColumnTest("seq", tuple(edges)), early_enough)))
 
 
 def _drain(writer: _native.OverviewWriter) -> None:
