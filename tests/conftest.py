@@ -1,7 +1,12 @@
+import signal
+
 import pytest
 from helpers import cli, python_program
 
 import hrrstream as hs
+
+# A shell ignores SIGINT for what it starts with &, and the tests' children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Trace:

@@ -297,7 +297,8 @@ def test_another_environment_keeps_its_sitecustomize_and_sees_none_of_our_packag
     (theirs := tmp_path / "theirs").mkdir()
     (theirs / "sitecustomize.py").write_text("OWNER = 'theirs'\nprint('once')")
     python = fresh_python(tmp_path)
-    environment = {**os.environ, "PYTHONPATH": str(theirs)}
+    # The collector prints its own "once", which must come first.
+    environment = {**os.environ, "PYTHONPATH": str(theirs), "PYTHONUNBUFFERED": "1"}
     source = """
         import importlib.util, json, sitecustomize, sys
         def report():

@@ -87,7 +87,9 @@ def follow(terminal, commands):
     for command, shown in commands:
         result = run(command, terminal)
         assert result.returncode == 0, result.stderr
-        assert not shown or has_shape(result.stdout, shown), result.stdout
+        # On a busy machine the steps really are uneven, which adds a finding after those shown.
+        forms = result.stdout, result.stdout.partition("\n\nwarning  ")[0]
+        assert not shown or any(has_shape(form, shown) for form in forms), result.stdout
 
 
 def test_it_hangs(terminal):

@@ -320,7 +320,7 @@ def test_what_python_ignores_for_itself_is_not_passed_on(tmp_path, ignoring):
 TIDIES_UP_FIRST = """
     def suspend(*_):
         hs.flush()  # Answered only by a collector that still runs.
-        print("tidied", flush=True)
+        os.write(1, b"tidied")  # The signal may have come inside `print`, which is not reentrant.
         signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTSTP)
     signal.signal(signal.SIGTSTP, suspend)"""
