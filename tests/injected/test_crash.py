@@ -159,7 +159,7 @@ def test_a_huge_traceback_keeps_its_innermost_frames(tmp_path):
 def test_an_exception_that_is_hard_to_describe(tmp_path, source, name):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))\n"
     # A first event needs a descriptor, so it must not be a collection among the open files.
-    (row,) = crashes_of(tmp_path, limit + "import gc; gc.collect()\n" + source)
+    (row,) = crashes_of(tmp_path, "import gc; gc.collect(); " + limit + source)
     assert (row.name, line_at(row)) == (name, source)
     assert 'job.py", line 2' in row.args["traceback"]
 
