@@ -80,25 +80,30 @@ def _latency(events: int) -> list[Result]:
 
 
 def _cpu_seconds(pid: int) -> float:
-    """Of all its threads, from the scheduler: /proc/PID/stat counts only whole ticks."""
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+    """Of all its threads, those that have ended too. /proc/PID/stat counts only whole ticks."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def _idle(seconds: float) -> list[Result]:
+    """At first the collector reads every stack, and often notes how long the silence has lasted."""
+
+    def percent_of_a_core(pid: int, after_seconds: float) -> float:
+        time.sleep(after_seconds)
+        before, start = _cpu_seconds(pid), time.monotonic()
+        time.sleep(seconds)
+        return 100 * (_cpu_seconds(pid) - before) / (time.monotonic() - start)
+
     with _capture(_IDLE) as (job, output):
         for _ in range(63):
             job.stdout.readline()
-        time.sleep(3)
-        before, start = _cpu_seconds(job.pid), time.monotonic()
-        time.sleep(seconds)
-        share = 100 * (_cpu_seconds(job.pid) - before) / (time.monotonic() - start)
+        share, later = percent_of_a_core(job.pid, 3), percent_of_a_core(job.pid, 2 * seconds)
         start = time.monotonic()
         lines = output_of([*HRRSTREAM, "status", output, "--json"]).splitlines()
         answer = time.monotonic() - start
         check_arrived(sum(len(json.loads(line)["open"]) for line in lines), 64)
     return [
         Result("collector with 64 idle processes", share, "% of a core", at_most=2),
+        Result(f"the same, {2 * seconds:.0f} s later", later, "% of a core", at_most=2),
         Result("status of those processes, start to exit", answer, "s", at_most=1),
     ]
 

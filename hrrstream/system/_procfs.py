@@ -14,6 +14,7 @@ _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _PIDFD_GET_INFO = 0xC040FF0B  # _IOWR(0xFF, 11, the first 64 bytes of struct pidfd_info)
 _PIDFD_INFO_EXIT = 1 << 3
 _PF_EXITING = 0x4
+_CPUCLOCK_SCHED = 2
 
 
 class ProcessStat(NamedTuple):
@@ -85,6 +86,18 @@ def status(pid: int) -> ProcessStat | None:
 def is_running(pid: int, start_ticks: int) -> bool:
     found = status(pid)
     return bool(found and found.start_ticks == start_ticks and not found.exiting)
+
+
+def cpu_time_ns(pid: int) -> int | None:
+    """How long all of a process's threads have run, if that is known to the nanosecond.
+
+    A process for which this has not grown cannot have done anything. It costs one system call.
+    """
+    try:
+        ns = time.clock_gettime_ns(~pid << 3 | _CPUCLOCK_SCHED)  # as clock_getcpuclockid(3) does
+    except OSError:
+        return None
+    return ns if ns % 1_000_000 else None  # gVisor counts whole ticks, and misses short runs.
 
 
 def _status_line(pid: int | str, name: bytes) -> list[int]:

@@ -8,10 +8,13 @@ import subprocess
 import sys
 
 import pytest
+from collector.support import started, state_of, tell
 from helpers import HRRSTREAM, cli, need_program, python_program, wait_until
 
 import hrrstream as hs
+from hrrstream.sources.collector._stack import StackObserver
 from hrrstream.sources.collector._stack_schedule import Schedule, TimeBudget
+from hrrstream.system import _stacks
 from hrrstream.system._stacks import refusal_by_yama
 
 # One job holds every case, so that the tests wait for the five seconds only twice.
@@ -176,3 +179,28 @@ def test_the_doctor_knows_what_yama_allows():
     assert [bool(refusal_by_yama(scope)) for scope in range(4)] == [False, False, True, True]
     checks = map(json.loads, cli("doctor", "--json").stdout.splitlines())
     assert "py-spy" in next(x for x in checks if x["name"] == "stack")["detail"]
+
+
+def test_a_process_that_has_not_run_is_not_read_again(monkeypatch):
+    readings, stored = [], []
+    read_stacks = _stacks.read_stacks
+    monkeypatch.setattr(
+        _stacks, "read_stacks", lambda *a, **k: readings.append(a) or read_stacks(*a, **k)
+    )
+    observer = StackObserver(lambda _, rows: stored.append(rows[0].fields["frames"][0]["function"]))
+    source = "def first(): input('\\n')\ndef second(): input('\\n')\nfirst(), second()"
+    with started([sys.executable, "-c", source]) as job:
+
+        def read_twice():
+            job.stdout.readline()
+            wait_until(lambda: state_of(job.pid) == "S")
+            for _ in range(2):
+                observer._targets[1].schedule.due = 0
+                observer._read_those_due()
+
+        observer.seen(hs.Process(process=1, host="here", pid=job.pid), job.pid)
+        read_twice()
+        tell(job)
+        read_twice()
+        tell(job)
+    assert (stored, len(readings)) == (["first", "second"], 2)

@@ -65,10 +65,13 @@ class Monitor:
         outlook: Outlook,
         *,
         on_found: Callable[[WatchedProcess], None],
-        on_sample: Callable[[WatchedProcess, dict[str, float]], None],
+        on_sample: Callable[[WatchedProcess, dict[str, float] | None], None],
         on_ended: Callable[[WatchedProcess], None],
     ) -> None:
-        """Of each process's environment only `variables` are kept. Samples hold what changed."""
+        """Of each process's environment only `variables` are kept.
+
+        A sample holds what changed, and is None for a process that has not even run.
+        """
         self._on_found, self._on_sample, self._on_ended = on_found, on_sample, on_ended
         self._prefixes = tuple(f"{name}=".encode() for name in variables)
         self._outlook = outlook
@@ -202,6 +205,10 @@ class Monitor:
         now = time.monotonic()
         for watched in [x for x in self.by_pid.values() if x.sampler.is_due(now)]:
             if watched.end_ts is not None:
+                continue
+            if watched.sampler.skip_if_dormant(now):
+                self._on_sample(watched, None)
+                yield
                 continue
             if watched.sampler.is_new:
                 self.refresh(watched)

@@ -81,22 +81,26 @@ class Roster:
         lineage.watched, self._followed[key] = watched, lineage
         lineage.suspicion = self.reach.look(watched, is_new=True)
 
-    def _on_sample(self, watched: WatchedProcess, readings: dict[str, float]) -> None:
+    def _on_sample(self, watched: WatchedProcess, readings: dict[str, float] | None) -> None:
         programs = self._followed[watched.key].programs
         if not programs or (newest := programs[-1]).state is ProgramState.FINISHING:
             return
+        if readings is not None:
+            self._look_again(newest, watched)
+        if newest.opened_ts is not None and newest.ring_ended and not newest.ended_in_order:
+            # A ring that its process outlives was ended by exec, which is no accident.
+            newest.ended_in_order = _procfs.is_running(watched.pid, watched.key.start_ticks)
+        for observer in self.observers if newest.state is ProgramState.BEGUN else ():
+            observer.seen(newest.row, watched.pid)
+            observer.sampled(newest.row, readings or {})
+
+    def _look_again(self, newest: Program, watched: WatchedProcess) -> None:
         newest.lineage.suspicion = self.reach.look(watched)
         if newest.opened_ts is None:
             self._describe_from_outside(newest, watched)
-        elif newest.ring_ended and not newest.ended_in_order:
-            # A ring that its process outlives was ended by exec, which is no accident.
-            newest.ended_in_order = _procfs.is_running(watched.pid, watched.key.start_ticks)
         newest.kin.name, peak = watched.name, watched.sampler.peak_rss_bytes
         newest.row = replace(newest.row, peak_rss_bytes=peak or None)
         self._round_out(newest)
-        for observer in self.observers if newest.state is ProgramState.BEGUN else ():
-            observer.seen(newest.row, watched.pid)
-            observer.sampled(newest.row, readings)
 
     def _nearest_ancestor(self, program: Program) -> Program | None:
         """A helper may end before the shell between it and its rank has been looked at."""

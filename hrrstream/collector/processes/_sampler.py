@@ -8,6 +8,8 @@ from hrrstream.system import _procfs
 FIRST_SAMPLE_SECONDS = 0.1
 SAMPLE_SECONDS = 1.0
 _IDLE_SAMPLE_SECONDS = 2.0
+# The kernel can take memory from a process that never runs, so even that is read now and then.
+_MOST_SKIPPED_SAMPLES = 7
 
 
 class Sampler:
@@ -18,6 +20,8 @@ class Sampler:
         self._readings: dict[str, float] = {}
         self._cpu_ticks = status.cpu_ticks
         self._sampled_at = time.monotonic()
+        self._cpu_time_ns: int | None = None
+        self._skipped = 0
 
     def is_due(self, now: float) -> bool:
         return now - self._sampled_at >= self.interval
@@ -26,6 +30,20 @@ class Sampler:
     def is_new(self) -> bool:
         """Whether the process was found so lately that it may be about to run exec."""
         return self.interval < SAMPLE_SECONDS
+
+    def skip_if_dormant(self, now: float) -> bool:
+        """Counts a sample as taken if the process has not run since the last, which was idle.
+
+        If this returns False, read the status and call `take`.
+        """
+        before, self._cpu_time_ns = self._cpu_time_ns, _procfs.cpu_time_ns(self._pid)
+        was_idle = self.interval == _IDLE_SAMPLE_SECONDS and not self._readings.get("cpu_percent")
+        is_dormant = was_idle and before is not None and before == self._cpu_time_ns
+        if is_dormant and self._skipped < _MOST_SKIPPED_SAMPLES:
+            self._skipped, self._sampled_at = self._skipped + 1, now
+            return True
+        self._skipped = 0
+        return False
 
     def back_off(self) -> None:
         self.interval = min(2 * self.interval, SAMPLE_SECONDS)

@@ -13,7 +13,8 @@ from hrrstream.sources._source import Source
 
 _COMMAND_CHARACTERS = 2000
 # If the collector is killed, only a process's last row shows how long it had been hanging. So a
-# silent process gets a reading, even an unchanged one, whenever its silence has grown by _GROWTH.
+# silent process gets a reading, even an unchanged one, whenever its silence has grown by _GROWTH,
+# and by _SILENT_NS at the least.
 _SILENT_NS, _GROWTH = 4 * 10**9, 1.2
 
 
@@ -44,8 +45,8 @@ class _ProcessObserver(Observer):
         now, key = time.time_ns(), process.process
         self._cpu_percent[key] = readings.get("cpu_percent", self._cpu_percent.get(key, 0.0))
         since, due = self._silences.get(key, (now, _SILENT_NS))
-        if now - since >= due:
-            self._silences[key] = since, (now - since) * _GROWTH
+        if (silence := now - since) >= due:
+            self._silences[key] = since, max(silence * _GROWTH, silence + _SILENT_NS)
             readings = readings or {"cpu_percent": self._cpu_percent[key]}
         rows = [
             Observation("counter", _categories.PROCESS, name, now, process.pid, value)

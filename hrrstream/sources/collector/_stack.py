@@ -19,7 +19,7 @@ from hrrstream.model._text import listed, plural
 from hrrstream.sources._observer import AddRows, Observation, Observer
 from hrrstream.sources._source import Source, UnavailableError
 from hrrstream.sources.collector._stack_schedule import Schedule, TimeBudget
-from hrrstream.system import _image
+from hrrstream.system import _image, _procfs
 from hrrstream.system._threads import start_thread
 
 _REQUEST_SECONDS = 15.0
@@ -35,6 +35,8 @@ class _Target:
         self.stored: dict[int, object] = {}
         """The frames in each thread's last row."""
         self.stored_at_move = 0
+        self.read_at: tuple[int | None, int] | None = None
+        """Its CPU time and its count of moves before the last scheduled reading that succeeded."""
         self.failures = 0
         self.is_reported = False
         self.reading = threading.Lock()
@@ -101,9 +103,12 @@ class StackObserver(Observer):
 
         while target := self._next_due():
             began, changed = time.monotonic(), False
+            state = _procfs.cpu_time_ns(target.pid), target.schedule.moves
             try:
-                _, changed = self._read(target, native=False)
-                target.failures = 0
+                # Each reading starts py-spy, and a process that has not run has the same stacks.
+                if state[0] is None or state != target.read_at:
+                    _, changed = self._read(target, native=False)
+                target.failures, target.read_at = 0, state
             except UnreadableError as error:
                 # A running process can change under the reader, so one failure says little.
                 target.failures += 1

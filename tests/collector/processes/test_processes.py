@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 import warnings
 from unittest import mock
 
@@ -23,6 +24,7 @@ from helpers import HRRSTREAM, c_program, cli, python_program, unshare, wait_unt
 import hrrstream as hs
 from hrrstream import _native
 from hrrstream.collector._limits import Limits
+from hrrstream.collector.processes import _monitor, _sampler
 from hrrstream.collector.processes._monitor import Monitor, Outlook
 from hrrstream.collector.processes._reach import Reach
 from hrrstream.collector.processes._roster import Roster
@@ -113,6 +115,34 @@ def test_a_script_that_runs_exec_late_gets_its_new_command():
         monitor.measure(watched)
     monitor.close()
     assert watched.command == ["cat"]
+
+
+def test_a_dormant_process_is_not_read_until_it_runs(monkeypatch):
+    samples, reads, clock = [], [], [time.monotonic()]
+    probes = Outlook(status=lambda pid: reads.append(pid) or _procfs.status(pid))
+    monitor = Monitor(
+        [], probes, on_found=id, on_sample=lambda _, x: samples.append(x), on_ended=id
+    )
+
+    def sample():
+        clock[0] += 5
+        with monkeypatch.context() as patch:
+            patch.setattr(_sampler, "time", mock.Mock(monotonic=lambda: clock[0]))
+            patch.setattr(_monitor, "time", _sampler.time)
+            list(monitor.sample())
+        return samples[-1]
+
+    with started(["cat"]) as cat:
+        wait_until(lambda: state_of(cat.pid) == "S" and _procfs.command(cat.pid) == ["cat"])
+        monitor.watch(cat.pid)
+        wait_until(lambda: sample() is None)
+        reads.clear()
+        assert [sample() for _ in range(7)] == [None] * 6 + [{}] and reads == [cat.pid]
+        assert sample() is None
+        stop(cat)
+        assert sample()["stopped"] == 1
+        os.kill(cat.pid, signal.SIGCONT)
+    monitor.close()
 
 
 def test_kills_are_counted_past_those_that_are_kept_and_broken_pipes_are_none(tmp_path):
