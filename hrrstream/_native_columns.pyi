@@ -138,6 +138,12 @@ def any_shape_matches(
 ) -> bool: ...
 def keep_rows(table: Table, row_mask: bytes, /) -> Table: ...
 def outline(table: Table, /) -> Table: ...
+
+class OutlineBuilder:
+    def __init__(self, most_bytes: int, /) -> None: ...
+    def add(self, table: Table, /) -> None: ...
+    def finish(self) -> Table: ...
+
 def allow_vector_instructions(allowed: bool, /) -> bool:
     """Lets tests run the portable code. Returns whether vector instructions are now in use."""
 
@@ -155,6 +161,7 @@ def import_array(
     columns: int = ...,
     row_mask: bytes | None = None,
     args: tuple[Sequence[str], Sequence[str]] | None = None,
+    keep_unparsed: bool = False,
     first_seq: int = 0,
     outline: Table | None = None,
 ) -> Table:

@@ -10,6 +10,7 @@
 #include "columns/categories.hpp"
 #include "columns/frame/frame.hpp"
 #include "columns/json/rows.hpp"
+#include "columns/scan/zeros.hpp"
 #include "columns/select.hpp"
 #include "columns/stats.hpp"
 
@@ -118,7 +119,8 @@ nb::tuple read_content(const nb::bytes& main, const nb::bytes& noise, size_t dec
   Frame frame = over_rows(declared_rows, [&] {
     return read_frame(main_view, noise_view, kMaxDecodedBytes, {columns});
   });
-  return nb::make_tuple(to_bytes(frame.description), std::make_shared<Table>(std::move(frame.rows)),
+  return nb::make_tuple(to_bytes(frame.description),
+                        share_scanned(std::move(frame.rows), {columns}),
                         std::make_shared<Table>(std::move(frame.open_spans)));
 }
 

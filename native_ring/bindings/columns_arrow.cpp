@@ -10,6 +10,7 @@
 #include "bindings/columns.hpp"
 #include "columns/arrow/arrow.hpp"
 #include "columns/pieces.hpp"
+#include "columns/scan/zeros.hpp"
 
 namespace hrrs {
 namespace {
@@ -115,14 +116,15 @@ ArrowLayout layout_of(const Columns& columns) {
 std::shared_ptr<Table> import_capsules(nb::handle schema_capsule, nb::handle array_capsule,
                                        uint32_t columns, const std::optional<nb::bytes>& row_mask,
                                        const std::optional<std::pair<Texts, Texts>>& args,
-                                       int64_t first_seq, const Table* outline) {
+                                       bool keep_unparsed, int64_t first_seq,
+                                       const Table* outline) {
   const auto& schema = inside<ArrowSchema>(schema_capsule);
   const auto& array = inside<ArrowArray>(array_capsule);
   ImportOptions options{{columns}, {}, {}, first_seq, outline};
   if (row_mask) options.row_mask = to_view(*row_mask);
-  if (args) options.args = ArgsOfInterest{args->first, args->second};
+  if (args) options.args = ArgsOfInterest{args->first, args->second, keep_unparsed};
   return over_rows(size_t(array.length),
-                   [&] { return std::make_shared<Table>(import_array(schema, array, options)); });
+                   [&] { return share_scanned(import_array(schema, array, options), {columns}); });
 }
 
 }  // namespace
@@ -155,8 +157,8 @@ void bind_arrow(nb::module_& module) {
     return over_rows(table.rows(), [&] { return piece_ends(table, max_bytes); });
   });
   module.def("import_array", import_capsules, "schema"_a, "array"_a, "columns"_a = ColumnSet().bits,
-             "row_mask"_a = nb::none(), "args"_a = nb::none(), "first_seq"_a = 0,
-             "outline"_a = nb::none());
+             "row_mask"_a = nb::none(), "args"_a = nb::none(), "keep_unparsed"_a = false,
+             "first_seq"_a = 0, "outline"_a = nb::none());
 }
 
 }  // namespace hrrs

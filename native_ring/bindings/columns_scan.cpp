@@ -6,6 +6,7 @@
 #include "columns/frame/frame.hpp"
 #include "columns/ipc/numbers_read.hpp"
 #include "columns/scan/matching.hpp"
+#include "columns/scan/outline.hpp"
 
 namespace hrrs {
 namespace {
@@ -46,6 +47,10 @@ void bind_scan(nb::module_& module) {
   });
   module.def("read_numbers_frame", read_numbers);
   module.def("outline", [](const Table& table) { return std::make_shared<Table>(outline(table)); });
+  nb::class_<OutlineBuilder>(module, "OutlineBuilder")
+      .def(nb::init<size_t>())
+      .def("add", &OutlineBuilder::add)
+      .def("finish", [](OutlineBuilder& self) { return std::make_shared<Table>(self.finish()); });
   module.def("leading_description", [](const nb::bytes& start_of_main) {
     return to_bytes(leading_description(to_view(start_of_main)));
   });

@@ -43,6 +43,12 @@ class RowWriter {
   // Adds only the row's shape and fields. The caller fills the finished table's other columns.
   void finish_shape(Kind kind, uint32_t category, uint32_t name);
 
+  // The same for many rows without fields: `plain_shape` once, and then `repeat_shape` for each.
+  uint32_t plain_shape(Kind kind, uint32_t category, uint32_t name) {
+    return builder_.shape(kind, category, name, {});
+  }
+  void repeat_shape(uint32_t shape) { builder_.table.shape.push_back(shape); }
+
   const Table& table() const { return builder_.table; }
   Table finish();
 

@@ -58,6 +58,10 @@ struct FieldColumn {
   std::vector<int64_t> values;
 };
 
+// A packed field with this key holds all of a row's fields as JSON text. Only a scan that asks for
+// them gets such fields.
+inline constexpr uint32_t kUnparsedArgs = 0;
+
 // What many rows share. No key appears twice among its fields.
 struct Shape {
   Kind kind;

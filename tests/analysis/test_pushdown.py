@@ -21,6 +21,7 @@ from hrrstream.diagnosis._digester import Budget, Digester
 from hrrstream.diagnosis._history import digest_selection
 from hrrstream.live._stored import current_states
 from hrrstream.model._filter import Filter
+from hrrstream.store.format import _name_index
 from hrrstream.store.format._arrow import RecordBatch, arrow_header
 from hrrstream.store.format._clocks import Clock, write_clock
 from hrrstream.store.format._manifest import RankRun
@@ -97,6 +98,21 @@ def captures(tmp_path_factory):
     return root
 
 
+@pytest.fixture(scope="module")
+def indexed(captures):
+    """The same rows again, with an entry of a name index for each batch."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_name_index, "_ROWS_AN_ENTRY", 1)
+        patch.setattr(_name_index, "_FEWEST_ROWS", 1)
+        with CaptureWriter(captures / "indexed", ["archive"]) as writer:
+            for each in hs.open(captures / "archive", raw_times=True).batches():
+                writer.write(each)
+    for clock in captures.glob("archive/*/clock-*"):
+        shutil.copy(clock, captures / "indexed" / clock.parent.name)
+    assert len([*captures.glob("indexed/*/*/*.names")]) == 2
+    return captures / "indexed"
+
+
 def materialized(capture):
     plain = duckdb.connect()
     plain.register("stream", capture).execute("create table events as from stream")
@@ -108,8 +124,8 @@ def plain(captures):
     return materialized(hs.open(captures / "archive"))
 
 
-@pytest.fixture(scope="module", params=SUFFIXES)
-def pushed(request, captures):
+@pytest.fixture(scope="module", params=[*SUFFIXES, "indexed"])
+def pushed(request, captures, indexed):
     return connect(hs.open(captures / request.param))
 
 

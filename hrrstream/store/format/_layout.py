@@ -75,6 +75,10 @@ def time_index_file(number: int, suffix: str) -> str:
     return events_file(number, f"{suffix}.times")
 
 
+def name_index_file(number: int, suffix: str) -> str:
+    return events_file(number, f"{suffix}.names")
+
+
 def newer_version(path: str | Path, version: int) -> Error:
     return Error(
         f"{path} has format version {version}, and this hrrstream reads version {VERSION}; "

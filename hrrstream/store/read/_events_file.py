@@ -1,6 +1,7 @@
 """Finding and loading the intact batches of one events file."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -27,8 +28,10 @@ from hrrstream.store.format._layout import (
     READABLE,
     events_file,
     index_file,
+    name_index_file,
     time_index_file,
 )
+from hrrstream.store.format._name_index import read_name_index
 from hrrstream.store.format._raw_file import RawFile
 from hrrstream.store.format._time_index import BATCHES_A_RUN, TimeIndex
 from hrrstream.store.read import _decoding
@@ -147,6 +150,13 @@ class EventsFile:
         Several threads may call it at once.
         """
         return self._decode_frame(self._read_frame(extent), decoder)
+
+    def outlines(self) -> Iterator[tuple[int, Batch]]:
+        """The entries of its name index, if it has one."""
+        directory = os.path.dirname(self.data.name)
+        yield from read_name_index(
+            f"{directory}/{name_index_file(self.number, self.suffix)}", self.owner
+        )
 
     def load_state(self, extent: Extent) -> Batch:
         """The process row and open spans that came with a batch."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from hrrstream.model._batch import Batch
+from hrrstream.model._ranges import Ranges
 from hrrstream.store.format._clocks import Clock
 from hrrstream.store.format._index import Extent
 from hrrstream.store.format._manifest import Manifest
@@ -36,6 +37,7 @@ class Loader:
         self._scan, self._manifest, self._clock = scan, manifest, clock
         self._blank, self._warn = blank, warn
         self._current: Future[_Loaded] | None = None
+        self._ruled_out: dict[EventsFile, Ranges] = {}
 
     def ahead(
         self, extents: Iterator[_Found], start_ts: int | None, end_ts: int | None
@@ -57,7 +59,7 @@ class Loader:
                 is_large = extent.rows >= _WORTH_A_THREAD and threads > 1
                 if is_large and extent.next_seq > cursor and extent.overlaps(start_ts, end_ts):
                     cursor = extent.next_seq
-                    if self._may_match(extent):
+                    if self._may_match(extent, file):
                         pool = pool or _new_pool(threads)
                         # The pool refuses work at exit, or when it cannot start a thread.
                         with contextlib.suppress(RuntimeError):
@@ -75,14 +77,20 @@ class Loader:
 
     def load(self, extent: Extent, file: EventsFile) -> Batch:
         """Raises what `file.load` does."""
+        if not self._current and not self._may_match(extent, file):
+            return self._blank
         batch, warnings = self._current.result() if self._current else self._load(extent, file)
         for warning in warnings:
             self._warn(warning)
         return batch
 
-    def _may_match(self, extent: Extent) -> bool:
-        if not self._scan.condition or not extent.rows:
+    def _may_match(self, extent: Extent, file: EventsFile) -> bool:
+        if not self._scan.condition:
             return True
+        if file not in self._ruled_out:
+            self._ruled_out[file] = self._scan.ruled_out(file.outlines())
+        if not self._ruled_out[file].absent(extent.first_seq, extent.next_seq):
+            return False
         if self._clock:
             first, last = map(self._clock.aligned, (extent.start_ts, extent.end_ts))
             extent = extent._replace(start_ts=first, end_ts=last)
@@ -90,22 +98,21 @@ class Loader:
 
     def _load(self, extent: Extent, file: EventsFile) -> _Loaded:
         warnings: list[str] = []
-        if not self._may_match(extent):
-            return self._blank, warnings
         batch = file.load(extent, self._blank, warnings.append, self._decoder)
         return self._decoder.finish(batch), warnings
 
 
 def _new_pool(threads: int) -> ThreadPoolExecutor:
-    _teach_malloc()
+    _raise_trim_threshold()
     return ThreadPoolExecutor(threads, "hrrstream-read")
 
 
 @functools.cache
-def _teach_malloc() -> None:
-    """Raises glibc's trim threshold, which is twice the largest mapped block freed so far.
+def _raise_trim_threshold() -> None:
+    """Frees one large block, since glibc then keeps up to twice as much freed memory for reuse.
 
-    With a lower one, each batch's columns are faulted in anew, which costs a third of a query. The
-    block is never touched, and affects the host program no more than freeing any large array does.
+    Otherwise each batch's columns are faulted in anew, which costs a third of a query. Our command
+    sets the threshold with `keep_freed_columns`, which would override a host program's own choice.
+    This affects the host no more than freeing any large array does.
     """
     bytes(24 << 20)

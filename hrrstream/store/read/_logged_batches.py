@@ -7,6 +7,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from hrrstream.model._batch import Batch
 from hrrstream.model._frame import DamagedFrame
 from hrrstream.store.format._collectors import CollectorInfo
 from hrrstream.store.format._index import Extent, frame_extent
@@ -31,6 +32,9 @@ class LoggedBatches(EventsFile):
 
     def scan(self, warn: Warn, whole: Whole | None = None) -> Iterator[Extent]:
         return iter(self._extents)
+
+    def outlines(self) -> Iterator[tuple[int, Batch]]:
+        return iter(())
 
     def _read_frame(self, extent: Extent) -> bytes:
         return self._frames[extent.offset]

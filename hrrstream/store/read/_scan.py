@@ -8,6 +8,7 @@ from hrrstream import _native
 from hrrstream.model._batch import Batch
 from hrrstream.model._filter import Filter
 from hrrstream.model._frame import FrameContent, unchecked_description
+from hrrstream.model._ranges import Ranges
 from hrrstream.model._schema import COLUMNS, batch_from_arrow, column_bits
 from hrrstream.store.format._arrow import RecordBatch
 from hrrstream.store.format._clocks import Clock, align
@@ -33,9 +34,18 @@ class Scan(msgspec.Struct, frozen=True):
     """The reader gets exactly the rows for which this holds."""
     args_of: tuple[tuple[str, ...], tuple[str, ...]] | None = None
     """Field keys and categories. Marks and ended spans with none of them need no `args`."""
+    keeps_unparsed_args: bool = False
+    """Such rows may then keep their `args` as JSON, which only native code's `TraceRows` reads."""
 
     def adding(self, columns: Iterable[str]) -> "Scan":
         return msgspec.structs.replace(self, columns=self.columns.union(columns))
+
+    def union(self, other: "Scan") -> "Scan":
+        """A scan for two readers, of which neither has a condition."""
+        args_of = None
+        if self.args_of and other.args_of:
+            args_of = self.args_of[0] + other.args_of[0], self.args_of[1] + other.args_of[1]
+        return Scan(self.columns | other.columns, args_of=args_of)
 
     def window(self, wanted: Filter) -> tuple[int | None, int | None]:
         """A time window that overlaps every batch with rows that match this scan and `wanted`."""
@@ -47,6 +57,15 @@ class Scan(msgspec.Struct, frozen=True):
             max((ts for ts in starts if ts is not None), default=None),
             min((ts for ts in ends if ts is not None), default=None),
         )
+
+    def ruled_out(self, outlines: Iterable[tuple[int, Batch]]) -> Ranges:
+        """The seq of the rows that cannot match, by the entries of a name index."""
+        ranges = Ranges()
+        if self.condition and self.condition.columns & OF_SHAPE:
+            for first_seq, outline in outlines:
+                if not self.condition.may_hold({}, outline._table):
+                    ranges.add(first_seq, outline.next_seq)
+        return ranges
 
     def may_match_in(self, manifest: Manifest, rows: Extent) -> bool:
         """`rows` stands for some of a recording's rows, with their times aligned."""
@@ -74,6 +93,7 @@ class Decoder:
     def __init__(self, scan: Scan, clock: Clock | None = None, rank: int | None = None) -> None:
         """`rank` is the one in the manifest."""
         self._condition, self._args_of = scan.condition, scan.args_of
+        self._keeps_unparsed_args = scan.keeps_unparsed_args
         self._clock, self._rank = clock, rank
         tested = scan.condition.columns if scan.condition else frozenset()
         self._tested = self._completed(tested)
@@ -125,6 +145,7 @@ class Decoder:
                 columns=column_bits(columns),
                 row_mask=row_mask,
                 args=self._args_of,
+                keep_unparsed=self._keeps_unparsed_args,
                 first_seq=first_seq,
                 outline=by_name,
             )

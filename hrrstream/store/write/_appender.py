@@ -17,7 +17,15 @@ from hrrstream.store.format._index import (
     pack_entry,
     pack_trailer,
 )
-from hrrstream.store.format._layout import ARCHIVE, events_file, index_file, time_index_file
+from hrrstream.store.format._layout import (
+    ARCHIVE,
+    READABLE,
+    events_file,
+    index_file,
+    name_index_file,
+    time_index_file,
+)
+from hrrstream.store.format._name_index import NameIndexBuilder
 from hrrstream.store.format._time_index import TimeIndexBuilder
 from hrrstream.system._directory import Directory, WriteRefused, temporary_name, write_at
 
@@ -48,6 +56,27 @@ class LooseFrames:
     size: int = 0
 
 
+@dataclasses.dataclass
+class AidFile:
+    """A time index or a name index on disk. Readers can do without either."""
+
+    name: str
+    size: int = 0
+
+    def append(self, directory: Directory, entries: bytearray) -> None:
+        """Empties `entries`. After an error they wait for the next call, which is harmless."""
+        if not self.size:
+            directory.remove(self.name)
+        if entries:
+            descriptor = (directory.open_file if self.size else directory.create_file)(self.name)
+            try:
+                write_at(descriptor, bytes(entries), self.size)
+            finally:
+                os.close(descriptor)
+            self.size += len(entries)
+            entries.clear()
+
+
 class Appender:
     """Appends to one events file. It may be closed at any time, and resumed with `open`."""
 
@@ -56,14 +85,16 @@ class Appender:
         self.names = [events_file(number, format.suffix)]
         if format.indexed:
             self.names.append(index_file(number, format.suffix))
-        self.time_index_name = time_index_file(number, format.suffix)
-        self.size = self.index_size = self.time_index_size = 0
+        self._times = AidFile(time_index_file(number, format.suffix))
+        self._names = AidFile(name_index_file(number, format.suffix))
+        self.aids = self._times, self._names
+        self.size = self.index_size = 0
         self.rows = self.batches = self.next_seq = 0
         self.sealed = False
         self.given_up = False
         """Its rows have been counted as lost, or as rotated away."""
         self.loose = LooseFrames()
-        self.time_index = TimeIndexBuilder()
+        self.time_index, self.name_index = TimeIndexBuilder(), NameIndexBuilder()
         self.blobs: dict[str, int] = {}
         """Under rotation, the size of each blob that came with this file, by digest."""
         self.first_write = self.last_write = time.monotonic_ns()
@@ -78,7 +109,7 @@ class Appender:
 
     @property
     def footprint(self) -> int:
-        return self.size + self.index_size + self.time_index_size
+        return self.size + self.index_size + self._times.size + self._names.size
 
     def is_intact(self) -> bool:
         """False if someone has deleted or cut the open files."""
@@ -139,6 +170,8 @@ class Appender:
         self._uncache(len(data))
         self.size += len(data)
         self.count(extent)
+        if self._format.suffix in READABLE:
+            self.name_index.add(batch)
         self.last_write = time.monotonic_ns()
 
     def count(self, extent: Extent) -> None:
@@ -158,24 +191,10 @@ class Appender:
     def count_loose_afresh(self) -> None:
         self.loose = LooseFrames(since=self.size)
 
-    def write_time_index(self, directory: Directory) -> None:
-        """Appends the new entries.
-
-        After an error they wait for the next call, which is harmless.
-        """
-        name, entries = self.time_index_name, self.time_index.unwritten
-        if not self.time_index_size:
-            directory.remove(name)
-        if entries:
-            descriptor = (directory.open_file if self.time_index_size else directory.create_file)(
-                name
-            )
-            try:
-                write_at(descriptor, bytes(entries), self.time_index_size)
-            finally:
-                os.close(descriptor)
-            self.time_index_size += len(entries)
-            entries.clear()
+    def write_aids(self, directory: Directory) -> None:
+        self._times.append(directory, self.time_index.unwritten)
+        if self.name_index.unwritten:
+            self._names.append(directory, self.name_index.unwritten)
 
     def start_copy(self, directory: Directory, name: str) -> "Appender":
         """An empty archive under a temporary name, which `replace_with` can take."""
@@ -199,9 +218,9 @@ class Appender:
         directory.rename(copy.names[0], self.names[0])
         self.close()
         self.size, self.batches, self.loose = copy.size, copy.batches, copy.loose
-        self.time_index, self.time_index_size = copy.time_index, 0
+        self.time_index, self._times.size = copy.time_index, 0
         with contextlib.suppress(OSError, WriteRefused):
-            self.write_time_index(directory)
+            self.write_aids(directory)
 
     def seal(self, *, keep_open: bool = False) -> None:
         footer = self._format.footer

@@ -19,6 +19,7 @@ from hrrstream.store.format._layout import (
     events_file,
     events_files_in,
     index_file,
+    name_index_file,
     read_document,
     safe_name,
     time_index_file,
@@ -76,7 +77,7 @@ def _of_process(
 
     names, times = directory.names(), []
     for number, suffix in events_files_in(names):
-        kinds = events_file, index_file, time_index_file
+        kinds = events_file, index_file, time_index_file, name_index_file
         own = [name for kind in kinds if (name := kind(number, suffix)) in names]
         times.append(status(own[0]).st_mtime_ns)
         cost = overhead.on_disk(*(status(name).st_size for name in own))

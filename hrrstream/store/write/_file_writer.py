@@ -244,8 +244,8 @@ class FileWriter:
         file = self._writable_file(series)
         with self._accounting(file):
             file.append(batch, data, state)
-            if file.time_index.unwritten and file.batches % BATCHES_A_RUN == 0:
-                self._write_time_index(series, file)
+            if file.batches % BATCHES_A_RUN == 0:
+                self._write_aids(series, file)
         if self._format.suffix in READABLE and self._shared.may_log(batch):
             self._shared.unsynced.add_batch(series.directory, file.names, batch)
         else:
@@ -273,9 +273,10 @@ class FileWriter:
         self._open_files.pop(file, None)
         self._ledger.update(directory, file)
 
-    def _write_time_index(self, series: FileSeries, file: Appender) -> None:
-        with contextlib.suppress(OSError, WriteRefused), series.directory.open() as directory:
-            file.write_time_index(directory)
+    def _write_aids(self, series: FileSeries, file: Appender) -> None:
+        if file.time_index.unwritten or file.name_index.unwritten:
+            with contextlib.suppress(OSError, WriteRefused), series.directory.open() as directory:
+                file.write_aids(directory)
 
     def _writable_file(self, series: FileSeries) -> Appender:
         if file := self._current_file(series):
@@ -333,8 +334,8 @@ class FileWriter:
             if not self._current_file(series):
                 return
             with self._accounting(file):
-                if file.time_index.unwritten:
-                    self._write_time_index(series, file)
+                file.name_index.end_entry()
+                self._write_aids(series, file)
                 file.seal()
             self._shared.unsynced.add(series.directory, *file.names)
             if self.packer:
@@ -385,7 +386,7 @@ class FileWriter:
             self._ledger.remove(directory, file)
             try:
                 with contextlib.suppress(FileNotFoundError):
-                    directory.remove_files([*file.names, file.time_index_name])
+                    directory.remove_files([*file.names, *(aid.name for aid in file.aids)])
                     directory.release_blobs(file.blobs)
             except (OSError, WriteRefused) as error:
                 self._context.warn(f"an old file was not deleted: {self._describe(error)}")

@@ -46,7 +46,7 @@ class Rotation:
         return max(self.allowance(), self.least)
 
     def cost(self, file: Appender) -> int:
-        sizes = file.size, file.index_size, file.time_index_size
+        sizes = file.size, file.index_size, *(aid.size for aid in file.aids)
         return self._overhead.on_disk(*sizes, *file.blobs.values())
 
     def largest_batch(self) -> float:

@@ -8,7 +8,7 @@ from collections.abc import Reversible
 
 from hrrstream.model._frame import DamagedFrame
 from hrrstream.store.format._index import Extent, pack_entry
-from hrrstream.store.format._layout import READABLE, index_file, time_index_file
+from hrrstream.store.format._layout import READABLE, index_file, name_index_file, time_index_file
 from hrrstream.store.read._events_file import EventsFile, IndexedFile, ignore
 from hrrstream.system._directory import Directory, write_at
 
@@ -49,6 +49,8 @@ def trim(directory: Directory, file: EventsFile) -> Trimmed:
         )
     if not index and file.suffix not in READABLE:
         return Trimmed(file.data.size, 0, sealed=True)
+    # Other rows may take the place of those that the name index tells of.
+    directory.remove(name_index_file(file.number, file.suffix))
     # After a power cut, any number of batches at the end can be there in name only.
     last = _last_whole(file, tail) or _last_whole(file, list(file.scan(ignore)))
     if not last:

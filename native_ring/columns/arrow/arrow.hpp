@@ -55,13 +55,14 @@ void export_array(const Table& table, const Origin& origin, ArrowArray& out,
 // ended spans: those that have one of these keys or categories.
 struct ArgsOfInterest {
   std::vector<std::string> keys, categories;
+  bool keep_unparsed = false;  // The other rows get a field with kUnparsedArgs, instead of none.
 };
 
 struct ImportOptions {
   ColumnSet columns;                         // the rows' kinds are always given
   std::optional<std::string_view> row_mask;  // a RowMask of the rows to read
-  std::optional<ArgsOfInterest> args;        // the other rows then get no fields
-  int64_t first_seq = 0;                     // for the array's first row, if `seq` is not read
+  std::optional<ArgsOfInterest> args;
+  int64_t first_seq = 0;  // for the array's first row, if `seq` is not read
   // The array's outline, if no name is in it twice. `kind` and `category` are then not read.
   const Table* outline = nullptr;
 };

@@ -5,6 +5,7 @@
 
 #include "columns/arrow/arrow.hpp"
 #include "columns/arrow/storage.hpp"
+#include "columns/frame/planes.hpp"
 #include "columns/json/rows.hpp"
 
 namespace hrrs {
@@ -245,9 +246,7 @@ class ColumnMaker {
   // Most columns have a value in every row or in none, and testing for that is much quicker than
   // building a validity bitmap.
   bool is_full(const Sparse<int64_t>& column) const {
-    uint64_t zeros = 0;  // `(word - 1) & ~word` has its top bit set only for a zero.
-    for (const uint64_t word : column.values) zeros |= (word - 1) & ~word;
-    return column.values.size() == rows_ && !(zeros >> 63);
+    return column.values.size() == rows_ && !has_zero(column.values);
   }
 
   template <typename Present>
@@ -280,9 +279,11 @@ class ColumnMaker {
   Column durations() {
     const auto& stored = table_.dur_plus_one;
     if (stored.values.empty()) return nulls();
-    if (is_full(stored)) return numbers([x = stored.values.data()](size_t i) { return x[i] - 1; });
-    return valid_where([&](size_t row) { return stored.at(row); },
-                       numbers([&](size_t row) { return stored.at(row) - (stored.at(row) != 0); }));
+    int64_t* const out = allocate<int64_t>(rows_);
+    Column column{0, {nullptr, out}};
+    if (copy_less_one(stored.values, out) && stored.values.size() == rows_) return column;
+    for (size_t row = 0; row < rows_; ++row) out[row] = stored.at(row) - (stored.at(row) != 0);
+    return valid_where([&](size_t row) { return stored.at(row); }, std::move(column));
   }
 
   Column values() {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <bitset>
 #include <cstring>
 #include <numeric>
@@ -9,6 +10,7 @@
 #include "columns/json/parse.hpp"
 #include "columns/row_writer.hpp"
 #include "columns/scan/matching.hpp"
+#include "columns/scan/zeros.hpp"
 
 namespace hrrs {
 namespace {
@@ -37,11 +39,18 @@ class TextMemo {
       head = uint8_t(bytes[0]) | uint8_t(bytes[size / 2]) << 8, tail = uint8_t(bytes[size - 1]);
     }
     constexpr uint64_t kMixer = 0x9E3779B97F4A7C15;
-    Slot& slot = slots_[((head * kMixer + size) ^ tail) * kMixer >> (64 - kSlotBits)];
-    if (slot.size != size || slot.head != head || slot.tail != tail ||
-        (size > 16 && std::memcmp(slot.bytes, bytes, size))) {
-      slot = {bytes, size, head, tail, compute()};
-    }
+    const size_t place = ((head * kMixer + size) ^ tail) * kMixer >> (64 - kSlotBits);
+    const auto holds = [=](const Slot& slot) {
+      return slot.head == head && slot.tail == tail && slot.size == size &&
+             (size <= 16 || !std::memcmp(slot.bytes, bytes, size));
+    };
+    // There are two slots for each text, or two common texts could keep evicting each other.
+    Slot &first = slots_[place], &second = slots_[place + 1];
+    if (holds(first)) [[likely]]
+      return first.result;
+    if (holds(second)) return second.result;
+    Slot& slot = first.size == SIZE_MAX ? first : second;
+    slot = {bytes, size, head, tail, compute()};
     return slot.result;
   }
 
@@ -54,7 +63,7 @@ class TextMemo {
     uint32_t result;
   };
 
-  std::array<Slot, 1 << kSlotBits> slots_{};
+  std::array<Slot, (1 << kSlotBits) + 1> slots_{};
 };
 
 // One column of a record batch. If the batch lacks it, it is null throughout.
@@ -77,7 +86,7 @@ class Column {
       wide_offsets_ = *type.format == 'U';
       if (array_->null_count) validity_ = static_cast<const uint8_t*>(array_->buffers[0]);
       words_ = array_->buffers[1];
-      if (formats.starts_with('u') && array_->length) {
+      if (formats.starts_with('u') && array_->length && array_->buffers[2]) {
         text_ = static_cast<const char*>(array_->buffers[2]);
         text_size_ = offset(size_t(array_->offset + array_->length) - first_);
       }
@@ -99,8 +108,35 @@ class Column {
     require_valid(row);
     const int64_t start = offset(row), end = offset(row + 1);
     if (start < 0 || end < start || end > text_size_) refuse("has offsets that are out of order");
-    if (start == end) return "";
     return {text_ + start, size_t(end - start)};
+  }
+
+  std::string_view all_text() const { return {text_, size_t(std::max<int64_t>(text_size_, 0))}; }
+
+  // All of its words, if it has no null. This is several times quicker than `word`.
+  bool copy_words(std::span<int64_t> to) const {
+    if (!array_ || validity_ || to.empty()) return false;
+    std::memcpy(to.data(), static_cast<const char*>(words_) + first_ * 8, to.size_bytes());
+    return true;
+  }
+
+  // Gives `convert(text(row))` for each row, without repeating the tests that hold for all.
+  template <typename Convert>
+  std::vector<uint32_t> map_texts(std::span<const uint32_t> rows, Convert convert) const {
+    std::vector<uint32_t> results(rows.size());
+    if (!array_ || validity_ || wide_offsets_ || text_size_ <= 0) {
+      std::ranges::transform(rows, results.begin(), [&](size_t at) { return convert(text(at)); });
+      return results;
+    }
+    const char *const offsets = static_cast<const char*>(words_) + first_ * 4, *const bytes = text_;
+    const auto size = uint32_t(text_size_);
+    uint32_t* result = results.data();
+    for (const size_t row : rows) {
+      const auto start = load<uint32_t>(offsets, row), end = load<uint32_t>(offsets, row + 1);
+      if (end < start || end > size) refuse("has offsets that are out of order");
+      *result++ = convert({bytes + start, end - start});
+    }
+    return results;
   }
 
  private:
@@ -122,7 +158,7 @@ class Column {
   const ArrowArray* array_ = nullptr;
   const uint8_t* validity_ = nullptr;
   const void* words_ = nullptr;
-  const char* text_ = nullptr;
+  const char* text_ = "";
   int64_t text_size_ = 0;
   size_t first_ = 0;
   bool wide_offsets_ = false;
@@ -140,10 +176,24 @@ class KeyFinder {
 
   bool finds_any(std::string_view json) const {
     if (quoted_.empty()) return false;
-    for (size_t colon = 3; (colon = json.find(':', colon)) != json.npos; ++colon) {
-      const std::string_view before = json.substr(0, colon);
+    const auto follows_key = [&](size_t colon) {
+      const std::string_view before(json.data(), colon);
       const auto is_last = [&](const std::string& key) { return before.ends_with(key); };
-      if (endings_[ending(before)] && std::ranges::any_of(quoted_, is_last)) return true;
+      return endings_[ending(before)] && std::ranges::any_of(quoted_, is_last);
+    };
+    // Colons are so frequent that memchr would spend its time on starting. This finds those in
+    // eight bytes at once.
+    constexpr uint64_t kOnes = 0x0101010101010101, kLow = 0x7F * kOnes;
+    size_t at = 0;
+    for (; at + 8 <= json.size(); at += 8) {
+      const uint64_t differs = load<uint64_t>(json.data() + at) ^ ':' * kOnes;
+      for (uint64_t colons = ~(((differs & kLow) + kLow) | differs | kLow); colons;
+           colons &= colons - 1) {
+        if (follows_key(at + std::countr_zero(colons) / 8)) return true;
+      }
+    }
+    for (; at < json.size(); ++at) {
+      if (json[at] == ':' && follows_key(at)) return true;
     }
     return false;
   }
@@ -173,6 +223,7 @@ class Importer {
                externals = read_strings(external, "external");
     Table table = writer_.finish();
     if (is_outlined) table.shapes = std::move(outline_), table.shape = std::move(in_outline_);
+    if (!unparsed_.empty()) keep_unparsed(table);
     table.track.values = tracks;
     table.external.values = externals;
     table.ts = read_words(ts, "ts");
@@ -193,6 +244,7 @@ class Importer {
 
  private:
   bool wants(ColumnId column) const { return options_.columns.has(column); }
+  bool has_all_rows() const { return rows_.size() == size_t(array_.length); }
   Column column(const char* name, std::string_view formats) const {
     return {schema_, array_, name, formats};
   }
@@ -210,7 +262,7 @@ class Importer {
     }
   }
 
-  void read_outlined_shapes() {
+  [[gnu::flatten]] void read_outlined_shapes() {
     const Pool& strings = options_.outline->strings;
     std::unordered_map<std::string_view, uint32_t> by_name;
     for (const Shape& shape : options_.outline->shapes) {
@@ -218,16 +270,13 @@ class Importer {
       by_name.emplace(name, outline_.size());
       outline_.push_back({shape.kind, writer_.text(category), writer_.text(name), {}});
     }
-    const Column names = column("name", "uU");
     TextMemo known;
-    in_outline_.resize(rows_.size());
-    for (size_t at = 0; at < rows_.size(); ++at) {
-      const std::string_view name = names.text(rows_[at]);
-      in_outline_[at] = known.of(name, [&] {
+    in_outline_ = column("name", "uU").map_texts(rows_, [&](std::string_view name) {
+      return known.of(name, [&] {
         if (const auto found = by_name.find(name); found != by_name.end()) return found->second;
         throw std::invalid_argument("it has a name that its index lacks");
       });
-    }
+    });
   }
 
   // Reads each row's shape and fields, and drops the rows of unknown kinds from `rows_`.
@@ -238,6 +287,7 @@ class Importer {
                  dur = column("dur", "l");
     const ArgsOfInterest interest = options_.args.value_or(ArgsOfInterest{});
     const KeyFinder keys(interest.keys);
+    const bool may_have_keys = keys.finds_any(args.all_text());
     std::vector<uint32_t> of_interest;
     for (const std::string& text : interest.categories) of_interest.push_back(writer_.text(text));
     const bool wants_args = wants(ColumnId::args), wants_name = wants(ColumnId::name),
@@ -247,6 +297,8 @@ class Importer {
     TextMemo known_kinds;
     ArgsParser parser;
     size_t kept = 0;
+    constexpr uint32_t kUnseen = UINT32_MAX;
+    std::vector<uint32_t> plain_shapes(outline_.size(), kUnseen);
     for (const uint32_t row : rows_) {
       Kind kind;
       uint32_t category, name;
@@ -261,18 +313,55 @@ class Importer {
         category = wants_category ? interned(categories.text(row)) : blank;
         name = wants_name ? interned(names.text(row)) : blank;
       }
-      rows_[kept++] = row;
-      if (wants_args) writer_.start_row();
-      if (wants_args && args.valid(row)) {
-        const std::string_view json = args.text(row);
-        if (!options_.args || (kind == Kind::span ? !dur.valid(row) : kind != Kind::mark) ||
-            std::ranges::count(of_interest, category) || keys.finds_any(json)) {
-          parser.parse(json, writer_);
-        }
+      const size_t at = kept++;
+      rows_[at] = row;
+      bool parses = wants_args && args.valid(row);
+      if (parses && options_.args && (kind == Kind::span ? dur.valid(row) : kind == Kind::mark)) {
+        parses = std::ranges::count(of_interest, category) ||
+                 (may_have_keys && keys.finds_any(args.text(row)));
+        if (!parses && interest.keep_unparsed) unparsed_.push_back(uint32_t(at));
       }
+      if (!parses && options_.outline) {
+        uint32_t& shape = plain_shapes[in_outline_[at]];
+        if (shape == kUnseen) shape = writer_.plain_shape(kind, category, name);
+        writer_.repeat_shape(shape);
+        continue;
+      }
+      if (wants_args) writer_.start_row();
+      if (parses) parser.parse(args.text(row), writer_);
       writer_.finish_shape(kind, category, name);
     }
     rows_.resize(kept);
+  }
+
+  void keep_unparsed(Table& table) const {
+    const Column args = column("args", "uU");
+    const auto field = uint32_t(table.fields.size());
+    auto& values =
+        table.fields.emplace_back(FieldColumn{kUnparsedArgs, FieldType::packed, {}}).values;
+    values.resize(unparsed_.size());
+    std::iota(values.begin(), values.end(), int64_t(table.packed.size()));
+    size_t bytes = table.packed.bytes.size();
+    std::vector<uint32_t> twins(table.shapes.size());  // Each has that field. None is shape 0.
+    for (const uint32_t at : unparsed_) {
+      bytes += args.text(rows_[at]).size();
+      table.packed.ends.push_back(uint32_t(bytes));
+      uint32_t& twin = twins[table.shape[at]];
+      if (!twin) {
+        twin = uint32_t(table.shapes.size());
+        table.shapes.push_back(table.shape_of(at));
+        table.shapes.back().fields = {field};
+      }
+      table.shape[at] = twin;
+    }
+    if (bytes > UINT32_MAX) throw std::invalid_argument("the column args is too large");
+    // The texts of neighbouring rows are neighbours too, and are copied together.
+    table.packed.bytes.reserve(bytes);
+    for (size_t first = 0, last = 0; first < unparsed_.size(); first = ++last) {
+      const auto row = [&](size_t number) { return rows_[unparsed_[number]]; };
+      while (last + 1 < unparsed_.size() && row(last + 1) == row(last) + 1) ++last;
+      table.packed.bytes.append(args.text(row(first)).begin(), args.text(row(last)).end());
+    }
   }
 
   std::vector<uint32_t> read_strings(ColumnId id, const char* name) {
@@ -287,8 +376,9 @@ class Importer {
 
   std::vector<int64_t> read_words(ColumnId id, const char* name) const {
     const Column numbers = column(name, "l");
+    if (!wants(id)) return zero_column(rows_.size());
     std::vector<int64_t> words(rows_.size());
-    if (!wants(id)) return words;
+    if (has_all_rows() && numbers.copy_words(words)) return words;
     for (size_t at = 0; at < words.size(); ++at) words[at] = numbers.word(rows_[at]);
     return words;
   }
@@ -299,8 +389,12 @@ class Importer {
     const Column numbers = column(name, formats);
     if (!wants(id) || numbers.is_absent()) return {};
     std::vector<int64_t> words(rows_.size());
-    for (size_t at = 0; at < words.size(); ++at) {
-      if (numbers.valid(rows_[at])) words[at] = convert(numbers.word(rows_[at]));
+    if (has_all_rows() && numbers.copy_words(words)) {
+      std::ranges::transform(words, words.begin(), convert);
+    } else {
+      for (size_t at = 0; at < words.size(); ++at) {
+        if (numbers.valid(rows_[at])) words[at] = convert(numbers.word(rows_[at]));
+      }
     }
     while (!words.empty() && !words.back()) words.pop_back();
     words.shrink_to_fit();
@@ -323,7 +417,7 @@ class Importer {
       return seq;
     }
     if (options_.first_seq > INT64_MAX - array_.length) throw std::invalid_argument(kBadSeq);
-    if (rows_.size() == size_t(array_.length)) return {};
+    if (has_all_rows()) return {};
     std::vector<int64_t> seq(rows_.size());
     for (size_t at = 0; at < seq.size(); ++at) seq[at] = options_.first_seq + rows_[at];
     return seq;
@@ -335,6 +429,7 @@ class Importer {
   std::vector<uint32_t> rows_;  // of the array
   std::vector<Shape> outline_;
   std::vector<uint32_t> in_outline_;  // for each of `rows_`
+  std::vector<uint32_t> unparsed_;    // places in `rows_`
   RowWriter writer_;
   TextMemo strings_;
 };

@@ -1,7 +1,9 @@
 // The pieces of a frame's content: numbers, sections and columns. See docs/frame-format.md.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string_view>
@@ -86,7 +88,20 @@ class ContentReader {
   std::vector<uint32_t> index_column(uint64_t count);
 
  private:
+  // A column in one of the Transforms. Except for `offset`, the planes start at its second value.
+  struct Transformed {
+    Transform transform;
+    uint64_t base;
+    std::optional<int64_t> first = {};
+    std::array<Plane, sizeof(int64_t)> planes = {};
+    size_t width = 0;
+
+    // Gives the values that the planes hold from `start` on.
+    void join(size_t start, std::span<int64_t> values) const;
+  };
+
   void read_into(std::span<int64_t> values, Encoding highest);
+  Transformed transformed(Transform transform, size_t count);
   Plane plane(size_t count);
 
   std::string_view rest_, noise_;

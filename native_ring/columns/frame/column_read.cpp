@@ -63,17 +63,27 @@ void ContentReader::read_into(std::span<int64_t> values, Encoding highest) {
     uint64_t sum = 0;
     for (int64_t& value : values) value = int64_t(sum += signed_number());
   } else {
-    const uint64_t base = signed_number();
-    if (encoding != Encoding::offset) {
-      values.front() = signed_number();
-      values = values.subspan(1);
-    }
-    std::array<Plane, sizeof(int64_t)> planes;
-    const uint64_t width = number();
-    require(width <= planes.size(), "a column has too many planes");
-    for (size_t p = 0; p < width; ++p) planes[p] = plane(values.size());
-    join_planes(std::span(planes).first(width), Transform(encoding), base, values);
+    const Transformed column = transformed(Transform(encoding), values.size());
+    if (column.first) values.front() = *column.first;
+    column.join(0, values.subspan(column.first.has_value()));
   }
+}
+
+ContentReader::Transformed ContentReader::transformed(Transform transform, size_t count) {
+  Transformed column{transform, uint64_t(signed_number())};
+  if (transform != Transform::offset) column.first = signed_number(), --count;
+  const uint64_t width = number();
+  require(width <= column.planes.size(), "a column has too many planes");
+  while (column.width < width) column.planes[column.width++] = plane(count);
+  return column;
+}
+
+void ContentReader::Transformed::join(size_t start, std::span<int64_t> values) const {
+  auto rest = planes;
+  for (Plane& plane : rest) {
+    if (plane.bytes) plane.bytes += start;
+  }
+  join_planes(std::span(rest).first(width), transform, base, values);
 }
 
 std::vector<int64_t> ContentReader::column(uint64_t count) {
@@ -84,11 +94,27 @@ std::vector<int64_t> ContentReader::column(uint64_t count) {
 }
 
 std::vector<uint32_t> ContentReader::index_column(uint64_t count) {
-  const std::vector<int64_t> values = column(count);
-  uint64_t all_bits = 0;
-  for (const uint64_t value : values) all_bits |= value;
-  require(all_bits <= UINT32_MAX, "an index is out of range");
-  return {values.begin(), values.end()};
+  std::vector<uint32_t> indexes;
+  const auto append = [&](std::span<const int64_t> values) {
+    require(append_narrowed(values, indexes), "an index is out of range");
+  };
+  if (!count || done() || uint8_t(rest_.front()) > uint8_t(Encoding::zigzag)) {
+    append(column(count));
+    return indexes;
+  }
+  // The 64-bit values pass through a small buffer, since all of them would not stay in the cache.
+  spend(count, sizeof(int64_t));
+  const Transformed column = transformed(Transform(number()), count);
+  indexes.reserve(count);
+  std::array<int64_t, 1 + 1024> buffer;  // The value before comes first.
+  if (column.first) append({&(buffer[0] = *column.first), 1});
+  for (size_t start = 0; indexes.size() < count; start += buffer.size() - 1) {
+    const std::span values(&buffer[1], std::min<size_t>(buffer.size() - 1, count - indexes.size()));
+    column.join(start, values);
+    append(values);
+    buffer[0] = values.back();
+  }
+  return indexes;
 }
 
 }  // namespace hrrs

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "columns/frame/frame.hpp"
+#include "columns/scan/zeros.hpp"
 #include "columns/select.hpp"
 #include "columns/utf8.hpp"
 
@@ -193,8 +194,8 @@ Table read_table(ContentReader in, ColumnSet columns) {
     const ContentReader body = in.section();
     if (is_wanted(section, columns)) read_section(table, section, body, rows);
   }
-  if (!columns.has(ColumnId::ts)) table.ts.resize(table.rows());
-  if (!columns.has(ColumnId::tid)) table.tid.resize(table.rows());
+  if (!columns.has(ColumnId::ts)) table.ts = zero_column(table.rows());
+  if (!columns.has(ColumnId::tid)) table.tid = zero_column(table.rows());
   if (!columns.has(ColumnId::args)) {
     for (Shape& shape : table.shapes) shape.fields.clear();
   }

@@ -92,6 +92,39 @@ void split(std::span<const T> values, Transform transform, uint64_t base, int wi
   split_words(values, transform, base, width, planes);
 }
 
+// `Word` is as in `split_words`. `constants` has the bytes of the planes that do not vary.
+template <typename Word>
+void join_words(std::span<const Plane> planes, Word constants, Transform transform, uint64_t base,
+                std::span<int64_t> values) {
+  vectorized([=] {
+    alignas(32) Word words[kChunk];
+    for (size_t start = 0; start < values.size(); start += kChunk) {
+      const size_t count = std::min(kChunk, values.size() - start);
+      std::fill_n(words, count, constants);
+      for (size_t plane = 0; plane < planes.size(); ++plane) {
+        if (!planes[plane].bytes) continue;
+        const uint8_t* in = planes[plane].bytes + start;
+        const Word weight = Word(Word{1} << 8 * plane);
+        if constexpr (sizeof(Word) == 2) {  // GCC would widen a shift of these to 32 bits.
+          for (size_t i = 0; i < count; ++i) words[i] |= Word(in[i] * weight);
+        } else {
+          for (size_t i = 0; i < count; ++i) words[i] |= Word{in[i]} << 8 * plane;
+        }
+      }
+      int64_t* x = values.data() + start;
+      if (transform == Transform::zigzag) {
+        for (size_t i = 0; i < count; ++i) x[i] = int64_t(unzigzag(words[i]) + base);
+      } else {
+        for (size_t i = 0; i < count; ++i) x[i] = int64_t(words[i] + base);
+      }
+      if (transform == Transform::offset) continue;
+      uint64_t sum = uint64_t(x[-1]);
+#pragma GCC unroll 8
+      for (size_t i = 0; i < count; ++i) x[i] = int64_t(sum += uint64_t(x[i]));
+    }
+  });
+}
+
 }  // namespace
 
 Range value_range(std::span<const int64_t> values) {
@@ -124,6 +157,23 @@ bool has_zero(std::span<const int64_t> values) {
   });
 }
 
+bool append_narrowed(std::span<const int64_t> values, std::vector<uint32_t>& to) {
+  to.resize(to.size() + values.size());
+  return vectorized([=, out = to.data() + to.size() - values.size()] {
+    uint64_t all_bits = 0;
+    for (size_t i = 0; i < values.size(); ++i) out[i] = uint32_t(values[i]), all_bits |= values[i];
+    return all_bits <= UINT32_MAX;
+  });
+}
+
+bool copy_less_one(std::span<const int64_t> values, int64_t* to) {
+  return vectorized([=] {
+    int64_t all_bits = 0;
+    for (size_t i = 0; i < values.size(); ++i) all_bits |= to[i] = int64_t(uint64_t(values[i]) - 1);
+    return all_bits >= 0;
+  });
+}
+
 void split_planes(std::span<const int64_t> values, Transform transform, uint64_t base, int width,
                   uint8_t* planes) {
   split(values, transform, base, width, planes);
@@ -140,8 +190,8 @@ void join_planes(std::span<const Plane> planes, Transform transform, uint64_t ba
   for (size_t plane = 0; plane < planes.size(); ++plane) {
     if (!planes[plane].bytes) constants |= uint64_t{planes[plane].constant} << 8 * plane;
   }
-  const auto first_varying = size_t(std::ranges::find_if(planes, &Plane::bytes) - planes.begin());
-  if (first_varying == planes.size()) {  // A thread's id is constant, and span ids count up.
+  if (std::ranges::none_of(planes,
+                           &Plane::bytes)) {  // A thread's id is constant, and span ids count up.
     const uint64_t word = base + (transform == Transform::zigzag ? unzigzag(constants) : constants);
     const uint64_t step = transform == Transform::offset ? 0 : word;
     return vectorized([=] {
@@ -149,31 +199,10 @@ void join_planes(std::span<const Plane> planes, Transform transform, uint64_t ba
       for (int64_t& value : values) value = int64_t(next), next += step;
     });
   }
-  vectorized([=] {
-    alignas(32) uint64_t words[kChunk];
-    for (size_t start = 0; start < values.size(); start += kChunk) {
-      const size_t count = std::min(kChunk, values.size() - start);
-      const uint8_t* in = planes[first_varying].bytes + start;
-      for (size_t i = 0; i < count; ++i)
-        words[i] = constants | uint64_t{in[i]} << 8 * first_varying;
-      for (size_t plane = first_varying + 1; plane < planes.size(); ++plane) {
-        if (!planes[plane].bytes) continue;
-        in = planes[plane].bytes + start;
-        for (size_t i = 0; i < count; ++i) words[i] |= uint64_t{in[i]} << 8 * plane;
-      }
-      int64_t* x = values.data() + start;
-      if (transform == Transform::zigzag) {
-        for (size_t i = 0; i < count; ++i) words[i] = unzigzag(words[i]);
-      }
-      if (transform == Transform::offset) {
-        for (size_t i = 0; i < count; ++i) x[i] = int64_t(words[i] + base);
-      } else {
-        uint64_t sum = uint64_t(x[-1]);
-#pragma GCC unroll 4
-        for (size_t i = 0; i < count; ++i) x[i] = int64_t(sum += words[i] + base);
-      }
-    }
-  });
+  const size_t width = planes.size();
+  if (width <= 2) return join_words(planes, uint16_t(constants), transform, base, values);
+  if (width <= 4) return join_words(planes, uint32_t(constants), transform, base, values);
+  join_words(planes, constants, transform, base, values);
 }
 
 bool allow_vector_instructions([[maybe_unused]] bool allowed) {

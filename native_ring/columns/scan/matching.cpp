@@ -139,20 +139,4 @@ Table keep_rows(const Table& table, std::span<const uint32_t> rows) {
   return kept;
 }
 
-Table outline(const Table& table) {
-  constexpr size_t kFewestRows = 256, kFewestRowsAShape = 32;
-  TableBuilder builder;
-  if (table.rows() >= kFewestRows) {
-    for (const Shape& shape : table.shapes) {
-      const uint32_t category = builder.text(table.strings.at(shape.category));
-      builder.shape(shape.kind, category, builder.text(table.strings.at(shape.name)), {});
-      if (builder.table.shapes.size() * kFewestRowsAShape <= table.rows()) continue;
-      builder.table = {};
-      break;
-    }
-  }
-  builder.table.first_seq = table.next_seq();
-  return builder.finish();
-}
-
 }  // namespace hrrs

@@ -37,8 +37,4 @@ std::vector<uint32_t> rows_in(std::string_view mask, size_t count);
 // Like `take`, but several times quicker, since it keeps the text and shapes of the other rows too.
 Table keep_rows(const Table& table, std::span<const uint32_t> rows);
 
-// A table without rows whose shapes give every kind, category and name in this one. If the table
-// has few rows, or many shapes for its rows, the outline has no shapes either, and tells nothing.
-Table outline(const Table& table);
-
 }  // namespace hrrs
