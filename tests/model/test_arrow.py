@@ -156,11 +156,12 @@ def test_args_from_another_json_writer_are_understood(pa, build):
         ("ts", 1.5, "the column ts has the wrong type"),
         ("dur", -5, "dur is -5 ns"),
         ("args", "[1]", "args is not a JSON object"),
-        ("args", '{"a":1,}', "args is not a JSON object"),
-        ("args", '{"a":"', "args is not a JSON object"),
+        ("args", '{"a":1,}', "args is not valid JSON"),
+        ("args", '{"a":"', "args is not valid JSON"),
+        ("args", '{"a":1e999}', "args has a number that is malformed or out of range"),
         ("args", '{"a":' + "[" * 10_000, "args is nested too deeply"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_table_that_is_not_ours_is_refused(pa, build, name, value, cause):
     batch = build([{}])

@@ -21,15 +21,17 @@ void ArgsParser::member(RowWriter& writer) {
   writer.packed_field(key, packed_.view());
 }
 
-void ArgsParser::parse(std::string_view json, RowWriter& writer) {
+void ArgsParser::parse(std::string_view json, RowWriter& writer) try {
   in_.start(json);
-  in_.expect('{');
+  if (!in_.accept('{')) throw std::invalid_argument("is not a JSON object");
   for (bool first = true; !in_.accept('}'); first = false) {
     if (!first) in_.expect(',');
     member(writer);
   }
   in_.peek();
-  if (!in_.rest().empty()) throw std::invalid_argument("args is not a JSON object");
+  if (!in_.rest().empty()) throw std::invalid_argument("is not valid JSON");
+} catch (const std::invalid_argument& fault) {
+  throw std::invalid_argument(std::string("args ") + fault.what());
 }
 
 }  // namespace hrrs

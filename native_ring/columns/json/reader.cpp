@@ -10,7 +10,7 @@
 namespace hrrs {
 namespace {
 
-[[noreturn]] void refuse() { throw std::invalid_argument("args is not a JSON object"); }
+[[noreturn]] void refuse() { throw std::invalid_argument("is not valid JSON"); }
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
@@ -104,7 +104,9 @@ JsonReader::Number JsonReader::number() {
   Number number{Number::huge, 0, 0, 0, rest_.substr(0, length)};
   rest_.remove_prefix(length);
   if (!whole) {
-    if (!read_whole(number.text, number.as_real)) refuse();
+    if (!read_whole(number.text, number.as_real)) {
+      throw std::invalid_argument("has a number that is malformed or out of range");
+    }
     number.type = Number::real;
   } else if (read_whole(number.text, number.as_integer)) {
     number.type = Number::integer;
@@ -119,7 +121,7 @@ JsonReader::Number JsonReader::number() {
 void JsonReader::pack(Buffer& out, int depth) {
   const char first = peek();
   if (first == '[' || first == '{') {
-    if (depth >= msgpack::kMaxDepth) throw std::invalid_argument("args is nested too deeply");
+    if (depth >= msgpack::kMaxDepth) throw std::invalid_argument("is nested too deeply");
     rest_.remove_prefix(1);
     const char last = first == '[' ? ']' : '}';
     const size_t start = out.size();

@@ -1,4 +1,5 @@
-// Reads JSON text a token at a time. What is not JSON throws std::invalid_argument.
+// Reads JSON text a token at a time. What is not JSON throws std::invalid_argument, whose message
+// goes on from the name of the text: "is not valid JSON".
 #pragma once
 
 #include <cstdint>
