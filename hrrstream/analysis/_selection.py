@@ -41,10 +41,8 @@ class Selection:
 
     def widened(self) -> Self:
         """The same processes and window, with every row in them."""
-        wanted, wider = self.filter, copy.copy(self)
-        wider.filter = Filter(
-            ranks=wanted.ranks, pids=wanted.pids, start_ts=wanted.start_ts, end_ts=wanted.end_ts
-        )
+        wider = copy.copy(self)
+        wider.filter = self.filter.widened()
         return wider
 
     def with_share(self, share: float) -> Self:

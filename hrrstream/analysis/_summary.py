@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -12,6 +12,7 @@ import msgspec
 from hrrstream import _native
 from hrrstream.analysis._caveats import sampling
 from hrrstream.analysis._selection import Selection
+from hrrstream.model._batch import Batch
 from hrrstream.model._categories import BURST, PROCESS, names_collective
 from hrrstream.model._filter import Filter
 from hrrstream.model._roles import serves_another
@@ -54,7 +55,7 @@ class SummaryTables(msgspec.Struct):
         return sampling(gpu["bursts"] for gpu in self.gpus)
 
 
-class _Tally(NamedTuple):
+class Tally(NamedTuple):
     """What some processes of one owner add to a summary."""
 
     owner: _Owner
@@ -63,12 +64,44 @@ class _Tally(NamedTuple):
     unfinished: int
 
 
+class Tallier:
+    """Adds up the processes of one owner, from the batches of the widened selection."""
+
+    def __init__(self, wanted: Filter, by: Grouping = "name", most_rows: int = _MOST_ROWS) -> None:
+        self.scan = _SCAN.adding(wanted.columns())
+        """The columns and fields that `add` reads."""
+        self._wanted, self._is_narrow = wanted, wanted != wanted.widened()
+        self._totals, self._gpus = _new_totals(wanted, by, most_rows), list[Row]()
+
+    def add(self, batch: Batch) -> None:
+        # Children count against their parent's self time whether they are selected or not.
+        chosen = batch._filter(self._wanted) if self._is_narrow else batch
+        self._totals.add(batch._table, chosen._table)
+
+    def end_process(self, process: Process, open_spans: Batch | None) -> None:
+        if open_spans:
+            self._totals.add(open_spans._table, open_spans._table)
+        self._gpus += _gpu_rows(process, self._totals.end_process())
+
+    def finish(self, owner: _Owner = None) -> Tally:
+        return Tally(owner, self._totals.packed_groups(), self._gpus, self._totals.unfinished)
+
+
 def summarize(
     selection: Selection, by: Grouping = "name", most_rows: int = _MOST_ROWS
 ) -> SummaryTables:
+    tallies = selection.map(functools.partial(_tallies, by, most_rows))
+    return merge_tallies(selection, tallies, by, most_rows)
+
+
+def merge_tallies(
+    selection: Selection,
+    tallies: Iterable[Tally],
+    by: Grouping = "name",
+    most_rows: int = _MOST_ROWS,
+) -> SummaryTables:
     summary = SummaryTables()
     owners = _owners(selection.processes, by)
-    tallies = selection.map(functools.partial(_tallies, by, most_rows))
     for owner, parts in itertools.groupby(tallies, lambda tally: tally.owner):
         room = max(most_rows - len(summary.spans), min(most_rows, _LEAST_ROWS_AN_OWNER))
         totals = _new_totals(selection.filter, by, room)
@@ -81,20 +114,15 @@ def summarize(
     return summary
 
 
-def _tallies(by: Grouping, most_rows: int, selection: Selection) -> Iterator[_Tally]:
-    wanted = selection.filter
-    # Children count against their parent's self time whether they are selected or not.
+def _tallies(by: Grouping, most_rows: int, selection: Selection) -> Iterator[Tally]:
     around = selection.widened()
     for owner, processes in _owners(selection.processes, by).items():
-        totals, gpus = _new_totals(wanted, by, most_rows), list[Row]()
+        tallier = Tallier(selection.filter, by, most_rows)
         for process in processes:
-            for batch in around.batches(process, scan=_SCAN.adding(wanted.columns())):
-                chosen = batch if around.filter == wanted else batch._filter(wanted)
-                totals.add(batch._table, chosen._table)
-            if open_spans := selection.open_spans(process):
-                totals.add(open_spans._table, open_spans._table)
-            gpus += _gpu_rows(process, totals.end_process())
-        yield _Tally(owner, totals.packed_groups(), gpus, totals.unfinished)
+            for batch in around.batches(process, scan=tallier.scan):
+                tallier.add(batch)
+            tallier.end_process(process, selection.open_spans(process))
+        yield tallier.finish(owner)
 
 
 def _new_totals(wanted: Filter, by: Grouping, room: int) -> _native.Summary:

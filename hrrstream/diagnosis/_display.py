@@ -7,9 +7,9 @@ from pathlib import Path
 
 from hrrstream.analysis._capture import SqlCapture
 from hrrstream.analysis._selection import Selection
-from hrrstream.analysis.report._report import render_report
-from hrrstream.analysis.report._steps import StepGrid
-from hrrstream.diagnosis._report import findings_and_steps
+from hrrstream.analysis._summary import SummaryTables, summarize
+from hrrstream.analysis.report._report import Analysis, render_report
+from hrrstream.diagnosis._report import analyse
 from hrrstream.live._stored import current_states
 from hrrstream.model._filter import Filter
 from hrrstream.model._text import counted, format_duration, printable
@@ -38,11 +38,10 @@ class Display:
         self._paths = [str(path) for path in paths]
         self._events = sum(process.events for process in capture.processes)
         self._is_read = self._events <= _MOST_EVENTS
-        self._findings, self._steps = (
-            findings_and_steps(self._selection, current_states(capture))
-            if self._is_read
-            else ([], [])
-        )
+        self._analysis = Analysis((), (), SummaryTables())
+        if self._is_read:
+            self._analysis = analyse(self._selection, current_states(capture))
+        self._findings = self._analysis.findings
 
     def text(self) -> str:
         return "\n".join(self._lines(evidence=True))
@@ -76,7 +75,7 @@ class Display:
         """Returns the report, and a line on what it lacks."""
         if not (self._is_read and self._events):
             return "", []
-        if frame := self._report(self._selection, self._steps):
+        if frame := self._report(self._selection, self._analysis):
             return frame, []
         processes = self._selection.processes
         if len(processes) > _FEW_PROCESSES:
@@ -85,14 +84,14 @@ class Display:
             ranks = tuple(x.rank for x in few if x.rank is not None)
             wanted = Filter(ranks=ranks) if ranks else Filter(pids=tuple(x.pid for x in few))
             some = Selection(self._selection.capture, wanted)
-            if frame := self._report(some):
+            if frame := self._report(some, Analysis(self._findings, (), summarize(some))):
                 shown = f"{len(some.processes):,} of {len(processes):,} processes are shown"
                 return frame, [f"Only {shown}; for all, use {self._command()}"]
         return "", [f"The timeline is too large to show here; use {self._command()}"]
 
-    def _report(self, selection: Selection, steps: Sequence[StepGrid] = ()) -> str | None:
+    def _report(self, selection: Selection, analysis: Analysis) -> str | None:
         title = ", ".join(self._paths)
-        page = render_report(selection, title, lambda *_: (self._findings, steps), _BLOCKS)
+        page = render_report(selection, title, lambda *_: analysis, _BLOCKS)
         frame = _FRAME.format(html.escape(page.replace("<head>", _BASE, 1)))
         return frame if len(frame.encode()) <= _MOST_BYTES else None
 

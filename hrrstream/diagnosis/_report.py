@@ -1,37 +1,55 @@
 """The report with all that the diagnosis adds to it: the findings, and the ranks' steps."""
 
+import functools
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from hrrstream.analysis._selection import Selection
-from hrrstream.analysis.report._report import render_report
+from hrrstream.analysis._summary import Tallier, Tally, merge_tallies
+from hrrstream.analysis.report._report import Analysis, render_report
 from hrrstream.analysis.report._steps import StepGrid, StepRow
 from hrrstream.diagnosis._diagnose import diagnose_selection
-from hrrstream.diagnosis._digest import Period, Role
-from hrrstream.diagnosis._history import digest_selection
+from hrrstream.diagnosis._digest import Digest, Period, Role
+from hrrstream.diagnosis._digester import SCAN, Budget, Digester
 from hrrstream.diagnosis._job import Job, jobs_of
 from hrrstream.diagnosis._periods import common_shift, comparable_ranks
 from hrrstream.diagnosis._subject import Subject
 from hrrstream.live._states import ProcessState, Snapshot
-from hrrstream.model._finding import Finding
 
 _MOST_LAUNCHES = 4
 _MOST_CELLS, _FEWEST_COLUMNS = 100_000, 8
 
 
 def diagnosed_report(selection: Selection, title: str) -> str:
-    return render_report(selection, title, findings_and_steps)
+    return render_report(selection, title, analyse)
 
 
-def findings_and_steps(
-    selection: Selection, states: list[ProcessState]
-) -> tuple[list[Finding], list[StepGrid]]:
-    """Both come from one pass over the rows."""
-    whole = selection.widened()
-    digests = digest_selection(whole)
+def analyse(selection: Selection, states: list[ProcessState]) -> Analysis:
+    """The findings, the steps and the summary all come from one pass over the rows."""
+    whole, budget = selection.widened(), Budget.shared_by(len(selection.processes))
+    read = list(selection.map(functools.partial(_digests_and_tally, budget)))
+    digests = [x for x in read if isinstance(x, Digest)]
     findings = diagnose_selection(whole, [Snapshot(states)], digests)
     chosen = {process.process for process in selection.processes}
     grids = [grid for job in jobs_of(states, digests) if (grid := _grid(job, chosen))]
-    return findings, sorted(grids, key=lambda grid: max(grid.rows[0].starts))[-_MOST_LAUNCHES:]
+    grids = sorted(grids, key=lambda grid: max(grid.rows[0].starts))[-_MOST_LAUNCHES:]
+    summary = merge_tallies(selection, (x for x in read if isinstance(x, Tally)))
+    return Analysis(findings, grids, summary)
+
+
+def _digests_and_tally(budget: Budget, selection: Selection) -> Iterator[Digest | Tally]:
+    whole, tallier = selection.widened(), Tallier(selection.filter)
+    scan = SCAN.union(tallier.scan)
+    for process in selection.processes:
+        digester = Digester(process, budget)
+        for batch in whole.batches(process, scan=scan):
+            digester.add(batch)
+            tallier.add(batch)
+        if open_spans := whole.open_spans(process):
+            digester.add(open_spans)
+        tallier.end_process(process, selection.open_spans(process))
+        yield digester.finish()
+    yield tallier.finish()
 
 
 def _grid(job: Job, chosen: set[int]) -> StepGrid | None:

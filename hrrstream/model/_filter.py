@@ -37,6 +37,10 @@ class Filter(msgspec.Struct, frozen=True, omit_defaults=True):
             not self.pids or process.pid in self.pids
         )
 
+    def widened(self) -> "Filter":
+        """The same processes and window, with every row in them."""
+        return Filter(ranks=self.ranks, pids=self.pids, start_ts=self.start_ts, end_ts=self.end_ts)
+
     def columns(self) -> set[str]:
         """The columns that `select` reads."""
         has_window = (self.start_ts, self.end_ts) != (None, None)

@@ -6,11 +6,14 @@ import threading
 
 import pytest
 from analysis.captures import T0, kernel, row, span, write
+from helpers import cli
 
 import hrrstream as hs
 from hrrstream.analysis._selection import Selection
+from hrrstream.analysis._summary import summarize
 from hrrstream.analysis.report import _report
 from hrrstream.analysis.report._drawing import Drawing
+from hrrstream.diagnosis._report import analyse
 from hrrstream.live._stored import current_states
 from hrrstream.model._filter import Filter
 
@@ -63,6 +66,22 @@ def test_late_rows_and_a_scratch_file_change_nothing(runs, blocks, wanted):
     assert drawn(cut, blocks, wanted, sort_memory=2000) == expected
 
 
+@pytest.mark.parametrize("blocks", [400, 10_000])
+@pytest.mark.parametrize("wanted", [None, Filter(categories=("user",), end_ts=T0 + 20_000)])
+@pytest.mark.parametrize("room", [{}, {"sort_memory": 2000}])
+def test_arrow_files_are_drawn_as_archives_are(runs, tmp_path, blocks, wanted, room):
+    cli("merge", runs[0], "-o", tmp_path / "arrow", "--sink", "arrow")
+    assert not list(tmp_path.rglob("*.hrrz"))
+    assert drawn(tmp_path / "arrow", blocks, wanted, **room) == drawn(runs[0], blocks, wanted)
+
+
+@pytest.mark.parametrize("wanted", [None, Filter(names=("name3",), start_ts=T0 + 900)])
+def test_the_pass_that_diagnoses_also_gives_the_summary(runs, wanted):
+    selection = Selection(hs.open(runs[1]), wanted)
+    summary = analyse(selection, current_states(selection.capture)).summary
+    assert summary.spans and summary == summarize(selection)
+
+
 def test_each_span_is_drawn_with_its_own_fields(runs):
     checked = 0
     for each in drawn(runs[0], 10_000, None)["rows"]:
@@ -80,14 +99,13 @@ def test_ctrl_c_while_drawing_stops_the_summary_too(runs, monkeypatch):
         summarizing.wait()
         raise KeyboardInterrupt
 
-    def endless(selection):
+    def endless(selection, states):
         while True:
             selection.advance(1)
 
     selection.advance = lambda rows: summarizing.set()
     monkeypatch.setattr("hrrstream.analysis.report._background._FEWEST_EVENTS_A_PROCESS", 0)
-    monkeypatch.setattr(_report, "summarize", endless)
     monkeypatch.setattr(_report, "Drawing", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        _report.render_report(selection, "run")
+        _report.render_report(selection, "run", endless)
     assert not any("hrrstream-report" in thread.name for thread in threading.enumerate())

@@ -13,6 +13,7 @@ from helpers import HRRSTREAM, cli, need_module, need_program, python_program, w
 
 from hrrstream.analysis.report import _drawing
 from hrrstream.analysis.report._report import render_report
+from hrrstream.diagnosis._report import analyse
 
 GEMM = f"void gemm<{', '.join(f'Tile{n}' for n in range(200))}>"
 
@@ -203,7 +204,7 @@ def test_find_misses_nothing_among_spans_that_share_blocks(browser, tmp_path):
         rows.append(span(name, 100 * n, 90 if n == 4000 else 50, id=n + 1, args={"n": n}))
     rows += [kernel("gemm", SECOND // 1000, 10**6, parent=5001)]
     rows += [span("deep", depth, 1000 - 2 * depth, tid=2) for depth in range(100)]
-    report = render_report(selection(write(tmp_path, rows)), "run", most_blocks=1000)
+    report = render_report(selection(write(tmp_path, rows)), "run", analyse, 1000)
     assert len(re.search('id="data".*', report)[0]) < 20_000
     with opened(browser, report) as reader:
         assert "events, such as tick" in reader.tip(reader.spot("retry", 225_000))
@@ -223,7 +224,7 @@ def test_what_did_not_fit_is_said_with_a_command_that_has_it(browser, tmp_path, 
     monkeypatch.setattr(_drawing, "_MOST_PROCESSES", 1)
     rows = [span(f"job{n}", 100 * n, 99 - n, args={"text": f"{n}:" * 500}) for n in range(50)]
     run = write(tmp_path / "run", rows, [span("job", 0, 1)])
-    with opened(browser, render_report(selection(run), "run", most_blocks=100)) as reader:
+    with opened(browser, render_report(selection(run), "run", analyse, 100)) as reader:
         assert "0:0:0:" in reader.click(reader.spot("job0"))
         assert reader.find("job49") == "1 of 1" and "no room" in reader.text("#panel")
         assert "1 process that is not drawn" in reader.text("#unsearched")

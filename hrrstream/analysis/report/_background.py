@@ -1,6 +1,7 @@
-"""Makes the report's other passes over the rows on another core, while the timeline is drawn."""
+"""Makes the report's other pass over the rows on another core, while the timeline is drawn."""
 
 import contextlib
+import copy
 import functools
 import threading
 from collections.abc import Callable, Iterator
@@ -14,40 +15,28 @@ _T = TypeVar("_T")
 _FEWEST_EVENTS_A_PROCESS = 20_000
 
 
-class Background:
-    """Runs passes one after another. They share only the files with the caller's thread."""
-
-    def __init__(self, selection: Selection, pool: ThreadPoolExecutor | None) -> None:
-        self._selection, self._pool = selection, pool
-        self.abandoned = threading.Event()
-
-    def start(self, read: Callable[[Selection], _T], share: float) -> Callable[[], _T]:
-        """Returns a function that waits for the result.
-
-        `share` is the fraction of the progress bar that this pass fills.
-        """
-        part = self._selection.with_share(share)
-        if not self._pool:
-            return functools.cache(functools.partial(read, part))
-        report_progress = part.advance
-
-        def advance(rows: float) -> None:
-            if self.abandoned.is_set():
-                raise CancelledError
-            report_progress(rows)
-
-        part.advance = advance
-        return self._pool.submit(read, part).result
-
-
 @contextlib.contextmanager
-def background(selection: Selection) -> Iterator[Background]:
-    """Leaving early, as on Ctrl-C, stops a pass at its next batch."""
+def in_background(
+    selection: Selection, read: Callable[[Selection], _T]
+) -> Iterator[Callable[[], _T]]:
+    """Gives a function that waits for what `read` returns. The threads share only the files.
+
+    Leaving early, as on Ctrl-C, stops `read` at its next batch.
+    """
     events = sum(process.events for process in selection.processes)
-    is_large = events > _FEWEST_EVENTS_A_PROCESS * len(selection.processes)
+    if events <= _FEWEST_EVENTS_A_PROCESS * len(selection.processes):
+        yield functools.cache(functools.partial(read, selection))
+        return
+    abandoned, part = threading.Event(), copy.copy(selection)
+
+    def advance(rows: float) -> None:
+        if abandoned.is_set():
+            raise CancelledError
+        selection.advance(rows)
+
+    part.advance = advance
     with ThreadPoolExecutor(1, "hrrstream-report") as pool:
-        passes = Background(selection, pool if is_large else None)
         try:
-            yield passes
+            yield pool.submit(read, part).result
         finally:
-            passes.abandoned.set()
+            abandoned.set()

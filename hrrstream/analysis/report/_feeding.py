@@ -10,6 +10,8 @@ from hrrstream.store.read._condition import ColumnTest, Junction
 from hrrstream.store.read._scan import Scan
 
 _SURVEYED = Scan(frozenset({"ts", "dur", "category", "name", "tid", "track"}))
+# Few events are drawn with their fields, so the writer itself parses those that it needs.
+_DRAWN = Scan(args_of=((), ()), keeps_unparsed_args=True)
 _SURVEY_SHARE = 0.2
 # A small process is decoded once and kept in memory. These estimates of a row's size and of a
 # table's overhead decide whether it fits.
@@ -26,7 +28,7 @@ def feed(
     """`earlier` gives batches from before the window, of which the counter readings are taken."""
     room = selection.sort_memory
     kept: list[_Part] | None = [] if process.events * _BYTES_A_ROW <= room else None
-    first_scan, share = (_SURVEYED, _SURVEY_SHARE) if kept is None else (Scan(), 1)
+    first_scan, share = (_SURVEYED, _SURVEY_SHARE) if kept is None else (_DRAWN, 1)
     for table, part in _parts(selection.with_share(share), process, first_scan):
         writer.survey(table, part)
         if kept is not None and (room := room - table.nbytes - _BYTES_A_TABLE) > 0:
@@ -36,7 +38,7 @@ def feed(
     if late := writer.late_rows():
         for table, part in kept or _parts(selection.with_share(0), process, _scan_for(late)):
             writer.add_late(table, part)
-    whole = _parts(selection.with_share(1 - share), process, Scan()) if kept is None else kept
+    whole = _parts(selection.with_share(1 - share), process, _DRAWN) if kept is None else kept
     for table, part in whole:
         writer.add(table, part)
         _drain(writer)

@@ -5,13 +5,14 @@ import gzip
 import hashlib
 from collections.abc import Callable, Sequence
 from importlib import resources
+from typing import NamedTuple
 
 from hrrstream.analysis._caveats import name_ranks, process_label, short_command
 from hrrstream.analysis._selection import Selection
 from hrrstream.analysis._status import assess, fate
-from hrrstream.analysis._summary import SummaryTables, summarize
+from hrrstream.analysis._summary import SummaryTables
 from hrrstream.analysis.report import _causes as causes
-from hrrstream.analysis.report._background import background
+from hrrstream.analysis.report._background import in_background
 from hrrstream.analysis.report._drawing import BLOCKS, Drawing
 from hrrstream.analysis.report._markup import text
 from hrrstream.analysis.report._outcome import facts, outcome, scope, tone
@@ -31,16 +32,21 @@ _SCRIPTS = (
 )
 
 
-Diagnosis = tuple[Sequence[Finding], Sequence[StepGrid]]
+class Analysis(NamedTuple):
+    """What the report says of the rows, apart from drawing them."""
+
+    findings: Sequence[Finding]
+    steps: Sequence[StepGrid]
+    summary: SummaryTables
 
 
 def render_report(
     selection: Selection,
     title: str,
-    diagnose: Callable[[Selection, list[ProcessState]], Diagnosis] = lambda *_: ((), ()),
+    analyse: Callable[[Selection, list[ProcessState]], Analysis],
     most_blocks: int = BLOCKS,
 ) -> str:
-    """`diagnose` is given the state of every process, and may be called in another thread."""
+    """`analyse` is given the state of every process, and may be called in another thread."""
     everyone = current_states(selection.capture)
     by_process = {state.process.process: state for state in everyone}
     states = [by_process[p.process] for p in selection.processes if p.process in by_process]
@@ -50,17 +56,15 @@ def render_report(
     # The axis counts from here, as `--start` does.
     origin = (selection.capture.time_range() or (start,))[0]
 
-    with background(selection) as passes:
-        diagnosis = passes.start(lambda part: diagnose(part, everyone), 0.2)
-        summarized = passes.start(summarize, 0.2)
+    with in_background(selection.with_share(0.4), lambda part: analyse(part, everyone)) as analysis:
         drawing = Drawing(
             selection.with_share(0.6),
             states,
-            lambda: _blame(diagnosis()[0]),
+            lambda: _blame(analysis().findings),
             (start, end),
             most_blocks,
         )
-        (findings, steps), summary = diagnosis(), summarized()
+        findings, steps, summary = analysis()
     status, blame = assess(everyone, findings), _blame(findings)
     tables = Tables({state.process.process for state in drawing.states})
     sections = (

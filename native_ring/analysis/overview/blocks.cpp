@@ -38,7 +38,7 @@ void Blocks::add_block(const Item& item, const Values& values) {
   const int64_t busy = item.end - item.start;
   const Outline& parent = recent_[item.parent & (recent_.size() - 1)];
   const bool known = parent.id == item.parent && !item.parent_process;
-  row.push_back({item, 1, busy, false, known ? parent : Outline{}, values()});
+  row.push_back({item, values(), 1, busy, false, known ? parent : Outline{}});
   field_bytes_ += row.back().values.size();
   if (++count_ > limit_) coarsen();
   // Merging will yet free some of the room, so until the end the limit only bounds memory.

@@ -25,14 +25,18 @@ struct Item {
   int64_t start, end;
   int64_t id, parent, parent_process;
   uint32_t name, row;
-  int32_t keys;  // the number of its fields' keys, or one of the two constants
   Look look;
   bool pinned;
 };
 
-// Renders the values of an item's fields. It is seldom called, since most items are merged into a
-// shared block, which has no fields.
-using Values = std::function<std::string()>;
+struct Fields {
+  int32_t keys = kNoFields;  // the number of their keys, or one of the two constants
+  std::string values = {};
+};
+
+// Renders an item's fields. It is seldom called, since most items are merged into a shared block,
+// which has none.
+using Values = std::function<Fields()>;
 
 class Blocks {
  public:
@@ -50,11 +54,10 @@ class Blocks {
     int64_t id = 0, start = 0, end = 0;
     uint32_t name = 0, row = 0;
   };
-  struct Block : Item {
+  struct Block : Item, Fields {
     int64_t count, busy;
     bool mixed;
     Outline parent_outline;
-    std::string values;
   };
 
   bool is_brief(const Item& item) const;

@@ -71,13 +71,12 @@ struct Event {
   uint32_t row, timeline;
 };
 
-// What is drawn of an event, apart from its times and its fields' values. A late event's payload in
-// the Sorter is this, followed by those values.
+// What is drawn of an event, apart from its times and its fields. A late event's payload in the
+// Sorter is this, the number of its fields' keys, and their values.
 struct Details {
   int64_t id, parent, parent_process;
   Usage* usage;
   uint32_t name, timeline;
-  int32_t keys;
   Kind kind;
 };
 
@@ -162,7 +161,9 @@ class Writer final : public OverviewWriter {
       if (!is_late || !is_drawn(kind)) return;
       const Details details = details_of(source, row, timeline.of(row));
       payload.assign(reinterpret_cast<const char*>(&details), sizeof details);
-      if (details.keys != kFieldsLeftOut) payload += values_of(source.rows.at(row));
+      const Fields fields = fields_of(source, row);
+      payload.append(reinterpret_cast<const char*>(&fields.keys), sizeof fields.keys);
+      payload += fields.values;
       late_.add({table.ts[row], source.end_of(row, kind), payload});
     });
   }
@@ -201,10 +202,12 @@ class Writer final : public OverviewWriter {
   [[gnu::flatten]] bool drain() override {
     const Event* event = nullptr;
     const Values late_values = [&] {
-      return std::string(next_late_.payload.substr(sizeof(Details)));
+      const std::string_view rest = next_late_.payload.substr(sizeof(Details));
+      Fields fields{.values = std::string(rest.substr(sizeof fields.keys))};
+      std::memcpy(&fields.keys, rest.data(), sizeof fields.keys);
+      return fields;
     };
-    const Values own_values = [&] { return values_of(event->source->rows.at(event->row)); };
-    const Values no_values = [] { return std::string(); };
+    const Values own_values = [&] { return fields_of(*event->source, event->row); };
     for (size_t count = 0; count < kDrainEvents; ++count) {
       if (late_state_ == kUnread) late_state_ = late_.next(next_late_) ? kWaiting : kNoMore;
       event = ordering_.next();
@@ -217,8 +220,7 @@ class Writer final : public OverviewWriter {
         late_state_ = kUnread;
       } else if (event) {
         const Details details = details_of(*event->source, event->row, event->timeline);
-        draw(event->start, event->end, details,
-             details.keys > kFieldsLeftOut ? own_values : no_values);
+        draw(event->start, event->end, details, own_values);
         --event->source->waiting;
         ordering_.pop();
       } else {
@@ -298,18 +300,24 @@ class Writer final : public OverviewWriter {
 
   Details details_of(Source& source, size_t row, uint32_t timeline) {
     const Table& table = source.table;
-    Plan& plan = plan_of(source, row);
-    std::optional<int32_t>& keys = plan.keys[table.external.at(row) != 0];
-    if (!keys) [[unlikely]]
-      keys = keys_number(source.rows.at(row));
+    const Plan& plan = plan_of(source, row);
     return {table.id.at(row),
             table.parent.at(row),
             table.parent_process.at(row),
             plan.usage,
             plan.name,
             timeline,
-            *keys,
             plan.kind};
+  }
+
+  [[gnu::noinline]] Fields fields_of(Source& source, size_t index) {
+    const Table& table = source.table;
+    std::optional<int32_t>& keys = plan_of(source, index).keys[table.external.at(index) != 0];
+    if (keys && *keys <= kFieldsLeftOut) return {*keys};
+    const TraceRow row = source.rows.at(index);
+    const int32_t number = keys ? *keys : keys_number(row);
+    if (!has_unparsed_args(table, table.shape_of(index))) keys = number;
+    return {number, number > kFieldsLeftOut ? values_of(row) : ""};
   }
 
   void draw(int64_t start, int64_t end, const Details& event, const Values& values) {
@@ -334,7 +342,6 @@ class Writer final : public OverviewWriter {
               .parent_process = event.parent_process,
               .name = event.name,
               .row = 0,
-              .keys = event.keys,
               .look = look,
               .pinned = usage.pins_all || (length_of(start, end) == usage.longest &&
                                            std::exchange(usage.pins_longest, false))};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <stdexcept>
 
 #include "analysis/rows.hpp"
 #include "analysis/timeline/json.hpp"
@@ -18,6 +19,30 @@ TraceRows::TraceRows(const Table& table)
       stride_(std::bit_ceil(std::max(kShortestStride, table.fields.size()))),
       checkpoints_(table.fields.size()),
       cursors_(table.fields.size()) {}
+
+void TraceRows::add_field(const Table& table, const FieldColumn& column, int64_t word) {
+  TraceField& field =
+      fields_.emplace_back(TraceField{table.strings.at(column.key), column.type, word, {}});
+  if (field.type == FieldType::text) field.bytes = table.strings.at(word);
+  if (field.type == FieldType::packed) field.bytes = table.packed.at(word);
+}
+
+void TraceRows::add_unparsed(std::string_view json) {
+  if (!parsed_) parsed_ = std::make_unique<Parsed>();
+  RowWriter& rows = parsed_->rows;
+  rows.start_row();
+  try {
+    parsed_->parser.parse(json, rows);
+  } catch (const std::invalid_argument&) {  // The row is already drawn, so its text is shown.
+    rows.start_row();
+    rows.text_field(rows.key("args"), json);
+  }
+  rows.finish_shape(Kind::mark, 0, 0);
+  const Table& table = rows.table();
+  for (const uint32_t number : table.shape_of(table.rows() - 1).fields) {
+    add_field(table, table.fields[number], table.fields[number].values.back());
+  }
+}
 
 TraceRow TraceRows::at(size_t row) {
   if (const size_t width = cursors_.size()) {
@@ -43,11 +68,11 @@ TraceRow TraceRows::at(size_t row) {
   fields_.clear();
   for (const uint32_t number : shape.fields) {
     const FieldColumn& column = table_.fields[number];
-    TraceField field{
-        table_.strings.at(column.key), column.type, column.values[cursors_[number]], {}};
-    if (field.type == FieldType::text) field.bytes = table_.strings.at(field.word);
-    if (field.type == FieldType::packed) field.bytes = table_.packed.at(field.word);
-    fields_.push_back(field);
+    if (has_unparsed_args(table_, shape)) {
+      add_unparsed(table_.packed.at(column.values[cursors_[number]]));
+    } else {
+      add_field(table_, column, column.values[cursors_[number]]);
+    }
   }
   if (const uint32_t external = table_.external.at(row)) {
     const bool taken = std::ranges::count(fields_, "external", &TraceField::key);

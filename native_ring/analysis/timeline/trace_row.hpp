@@ -2,12 +2,15 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
+#include "columns/json/parse.hpp"
+#include "columns/row_writer.hpp"
 #include "columns/table.hpp"
 
 namespace hrrs {
@@ -36,6 +39,11 @@ inline std::string_view shown_category(const Table& table, const Shape& shape) {
   return shape.kind == Kind::loss ? "loss" : table.strings.at(shape.category);
 }
 
+inline bool has_unparsed_args(const Table& table, const Shape& shape) {
+  return shape.fields.size() == 1 && table.fields[shape.fields[0]].key == kUnparsedArgs &&
+         table.fields[shape.fields[0]].type == FieldType::packed;
+}
+
 // Gives random access to a table's rows, whose field values are stored one after another.
 class TraceRows {
  public:
@@ -44,12 +52,21 @@ class TraceRows {
   TraceRow at(size_t row);  // valid until the next call
 
  private:
+  struct Parsed {
+    ArgsParser parser;
+    RowWriter rows;
+  };
+
+  void add_field(const Table& table, const FieldColumn& column, int64_t word);
+  void add_unparsed(std::string_view json);
+
   const Table& table_;
   // Before every `stride_`th row, how many values of each field have been used.
   size_t stride_;
   std::vector<uint32_t> checkpoints_, cursors_;
   size_t next_row_ = 0;  // where `cursors_` stand
   std::vector<TraceField> fields_;
+  std::unique_ptr<Parsed> parsed_;  // the rows with kUnparsedArgs that have been asked for
 };
 
 void append_args(std::string& out, const TraceRow& row);  // the fields as a JSON object
