@@ -161,11 +161,11 @@ class TextRepeatStager : public RepeatStager {
       character_ = byte_ = 0;
     }
     if (PyUnicode_IS_ASCII(text.ptr())) {
-      const Taken taken = take(bytes.substr(start), before, with_backslashes);
+      const Progress taken = take(bytes.substr(start), before, with_backslashes);
       return {start + taken.bytes, taken.events, taken.latest};
     }
     while (character_ < start && byte_ < bytes.size()) step(bytes);
-    const Taken taken = take(bytes.substr(byte_), before, with_backslashes);
+    const Progress taken = take(bytes.substr(byte_), before, with_backslashes);
     for (const size_t end = byte_ + taken.bytes; byte_ < end;) step(bytes);
     return {character_, taken.events, taken.latest};
   }
@@ -181,28 +181,29 @@ class TextRepeatStager : public RepeatStager {
 };
 
 void bind_trace_events(nb::module_& module) {
-  nb::class_<HeldArrows>(module, "HeldArrows")
+  nb::class_<LaunchFlows>(module, "LaunchFlows")
       .def(nb::init<EventLog&>(), nb::keep_alive<1, 2>())
       .def("add",
-           [](HeldArrows& arrows, nb::handle id, int64_t ts, const nb::bytes& details) {
-             arrows.add(key_of(id), ts, arrows.details().add(view_of(details)));
+           [](LaunchFlows& flows, nb::handle id, int64_t ts, const nb::bytes& details,
+              bool is_start) {
+             flows.add({key_of(id), ts, flows.details().add(view_of(details)), is_start});
            })
-      .def("drop_correlated", &HeldArrows::drop_correlated,
+      .def("drop_correlated", &LaunchFlows::drop_correlated,
            nb::call_guard<nb::gil_scoped_release>())
-      .def("__len__", &HeldArrows::size)
-      .def("get", [](HeldArrows& arrows, uint64_t index) {
-        const Arrow arrow = arrows.get(index);
-        return nb::make_tuple(object_of(arrow.id), arrow.ts,
-                              bytes_of(arrows.details().get(arrow.details)));
+      .def("__len__", &LaunchFlows::size)
+      .def("get", [](LaunchFlows& flows, uint64_t index) {
+        const FlowEnd end = flows.get(index);
+        return nb::make_tuple(object_of(end.id), end.ts,
+                              bytes_of(flows.details().get(end.details)));
       });
 
   using Names = std::vector<std::string>;
   nb::class_<TextRepeatStager>(module, "RepeatStager")
       .def(
           "__init__",
-          [](TextRepeatStager* self, EventLog& log, HeldArrows& arrows, Names members,
+          [](TextRepeatStager* self, EventLog& log, LaunchFlows& flows, Names members,
              Names fixed_args) {
-            new (self) TextRepeatStager(log, arrows, {std::move(members), std::move(fixed_args)});
+            new (self) TextRepeatStager(log, flows, {std::move(members), std::move(fixed_args)});
           },
           nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
       .def("take", &TextRepeatStager::take_text)
@@ -241,7 +242,7 @@ void bind_placement(nb::module_& module) {
       .def(
           "make",
           [](TableMaker& maker, uint64_t place, int64_t first_seq, size_t rows, size_t bytes) {
-            TableMaker::Made made = maker.make(place, rows, bytes);
+            TableMaker::Chunk made = maker.make(place, rows, bytes);
             made.table.first_seq = first_seq;
             return std::tuple(std::make_shared<Table>(std::move(made.table)), made.next_place,
                               std::move(made.losses));

@@ -13,11 +13,11 @@ void Nesting::forget_idle_lanes(int64_t now) {
     const Lane& lane = entry.second;
     return lane.waiting_points.empty() && (lane.stack.empty() || lane.stack.front().end < now);
   });
-  crowded_ = 2 * lanes_.size() + kFewLanes;
+  most_lanes_ = 2 * lanes_.size() + kFewLanes;
 }
 
-Nesting::Found Nesting::add(const StagedEvent& event, int64_t ts, uint64_t place) {
-  if (lanes_.size() > crowded_) forget_idle_lanes(ts);
+Nesting::Enclosure Nesting::add(const StagedEvent& event, int64_t ts, uint64_t place) {
+  if (lanes_.size() > most_lanes_) forget_idle_lanes(ts);
   auto& [stack, waiting_points] = lanes_[event.lane];
   // A span that never ended has to start inside its parent, and lasts as long as that.
   int64_t end = end_of(ts, event.is_unended() ? 1 : std::max<int64_t>(event.dur, 0));
@@ -26,7 +26,7 @@ Nesting::Found Nesting::add(const StagedEvent& event, int64_t ts, uint64_t place
   while (!stack.empty() && (stack.back().end < end || (stack.back().dur == 0 && !is_flow))) {
     stack.pop_back();
   }
-  Found found;
+  Enclosure found;
   if (!stack.empty() && (event.role == Role::nested || is_flow)) found.parent = stack.back().place;
   if (event.role == Role::flow_ahead) {
     waiting_points.push_back(place);

@@ -15,12 +15,12 @@ int64_t end_of(int64_t ts, int64_t dur);
 // Events must be given by rising start, and the longer first.
 class Nesting {
  public:
-  struct Found {
+  struct Enclosure {
     uint64_t parent = 0;                // the span around the event, if its role asks for that
     std::vector<uint64_t> points = {};  // the flows' points that were waiting for this span
   };
 
-  Found add(const StagedEvent& event, int64_t ts, uint64_t place);
+  Enclosure add(const StagedEvent& event, int64_t ts, uint64_t place);
 
  private:
   struct OpenSpan {
@@ -37,7 +37,7 @@ class Nesting {
   void forget_idle_lanes(int64_t now);
 
   std::map<Key, Lane> lanes_;
-  size_t crowded_ = kFewLanes;
+  size_t most_lanes_ = kFewLanes;
 };
 
 }  // namespace hrrs::importing

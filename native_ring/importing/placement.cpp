@@ -30,7 +30,7 @@ struct SortKey {
   uint32_t process;
   int64_t ts;
   // At one instant, a point that waits for the next span comes first, and one inside a span last.
-  enum Turn : uint8_t { before_spans, with_spans, after_spans } turn;
+  enum TieOrder : uint8_t { before_spans, with_spans, after_spans } tie_order;
   int64_t inverted_dur, tie;
   uint64_t number;
 
@@ -57,7 +57,7 @@ void match_keys(const ScratchArray<KeyUse>& holders, ScratchArray<KeyUse>& users
 }
 
 // Events without a time go where their cause is, or else to the start of their process.
-void give_times(EventLog& log, const std::vector<SlotOwner>& owners) {
+void fill_in_times(EventLog& log, const std::vector<SlotOwner>& owners) {
   ScratchArray<uint64_t> timeless(log.space());
   std::map<uint32_t, int64_t> starts;
   for (uint64_t number = 1; number <= log.size(); ++number) {
@@ -101,11 +101,11 @@ ScratchArray<SortKey> in_time_order(const EventLog& log, const std::vector<SlotO
   for (uint64_t number = 1; number <= log.size(); ++number) {
     const StagedEvent event = log.get(number);
     const SlotOwner& owner = owners.at(event.slot);
-    const SortKey::Turn turn = event.role == Role::flow_ahead ? SortKey::before_spans
-                               : event.role == Role::flow     ? SortKey::after_spans
-                                                              : SortKey::with_spans;
+    const SortKey::TieOrder tie_order = event.role == Role::flow_ahead ? SortKey::before_spans
+                                        : event.role == Role::flow     ? SortKey::after_spans
+                                                                       : SortKey::with_spans;
     order.push_back(
-        {owner.process, end_of(event.ts, owner.shift), turn, ~event.dur, event.tie, number});
+        {owner.process, end_of(event.ts, owner.shift), tie_order, ~event.dur, event.tie, number});
   }
   order.sort();
   return order;
@@ -124,7 +124,7 @@ struct Placement::References {
 
 Placement::Placement(EventLog& log, const std::vector<SlotOwner>& owners)
     : log_(log), placed_(log.space()) {
-  give_times(log, owners);
+  fill_in_times(log, owners);
   References references(log.space());
   sweep(owners, references);
   follow_causes(references);
@@ -154,7 +154,7 @@ void Placement::sweep(const std::vector<SlotOwner>& owners, References& referenc
     process.end = std::max(process.end, end_of(next.ts, has_length ? event.dur : 0));
     process.digest += event.digest;
 
-    const Nesting::Found found = nesting.add(event, next.ts, place);
+    const Nesting::Enclosure found = nesting.add(event, next.ts, place);
     placed_.push_back(
         {.number = next.number, .ts = next.ts, .parent = found.parent, .role = event.role});
     for (const uint64_t point : found.points) {
@@ -188,21 +188,40 @@ void Placement::follow_flows(References& references) {
   ScratchArray<FlowPoint>& points = references.points;
   if (!points.size()) return;
   points.sort();
+  bool is_open = false;  // whether a flow has led to the point before
   for (uint64_t index = 1; index < points.size(); ++index) {
-    const FlowPoint from = points.get(index - 1), to = points.get(index);
-    if (from.family != to.family || from.id != to.id || from.ends || to.starts) continue;
+    FlowPoint from = points.get(index - 1), to = points.get(index);
+    const bool same_id = from.family == to.family && from.id == to.id;
+    // Within one tick of the trace's clock, the file may have a flow's end before its start.
+    if (same_id && from.ts == to.ts && !is_open && from.ends && to.starts && !from.starts &&
+        !to.ends) {
+      std::swap(from, to);
+      points.set(index, to);
+    }
+    if (!(is_open = same_id && !from.ends && !to.starts)) continue;
     const uint64_t origin = at(from.place).anchor(from.place);
-    change(from.place, [](PlacedEvent& point) { point.goes_on = true; });
+    change(from.place, [](PlacedEvent& point) { point.has_next = true; });
     change(to.place, [origin](PlacedEvent& point) { point.origin = origin; });
   }
   // GPU work that a flow arrives at was launched where the flow came from.
   for (uint64_t place = 1; place <= placed_.size(); ++place) {
     const PlacedEvent point = at(place);
-    if (!point.origin || point.origin == point.anchor(place)) continue;
-    change(point.anchor(place), [&point](PlacedEvent& span) {
-      if (span.role == Role::detached && !span.parent) span.parent = point.origin;
-    });
+    if (!point.origin) continue;
+    const uint64_t anchor = point.anchor(place);
+    const PlacedEvent span = at(anchor);
+    if (span.role != Role::detached || span.parent || may_descend(point.origin, anchor)) continue;
+    change(anchor, [&point](PlacedEvent& work) { work.parent = point.origin; });
   }
+}
+
+// Flows can go round in a circle, and parents must not.
+bool Placement::may_descend(uint64_t place, uint64_t ancestor) const {
+  constexpr int kMostGenerations = 1024;
+  for (int generation = 0; place && place != ancestor && generation < kMostGenerations;
+       ++generation) {
+    place = at(place).parent;
+  }
+  return place;
 }
 
 }  // namespace hrrs::importing

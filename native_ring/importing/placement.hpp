@@ -24,7 +24,7 @@ struct PlacedEvent {
   uint64_t target = 0;  // of a link: the event that it leads to
   uint64_t origin = 0;  // of a flow's point: the anchor of the point before it
   Role role;
-  bool goes_on = false;  // of a flow's point: whether another follows
+  bool has_next = false;  // of a flow's point: whether another follows
 
   // A point's anchor is the span that it is attached to, or else the point itself.
   uint64_t anchor(uint64_t own_place) const { return parent ? parent : own_place; }
@@ -52,6 +52,7 @@ class Placement {
   void sweep(const std::vector<SlotOwner>& owners, References& references);
   void follow_causes(References& references);
   void follow_flows(References& references);
+  bool may_descend(uint64_t place, uint64_t ancestor) const;
   template <typename Change>
   void change(uint64_t place, Change apply);
 

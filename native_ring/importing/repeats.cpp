@@ -23,9 +23,9 @@ std::optional<std::string_view> next_object(std::string_view text) {
 
 }  // namespace
 
-RepeatStager::Taken RepeatStager::take(std::string_view items, uint64_t before,
-                                       bool with_backslashes) {
-  Taken taken;
+RepeatStager::Progress RepeatStager::take(std::string_view items, uint64_t before,
+                                          bool with_backslashes) {
+  Progress taken;
   unknown_.clear();
   for (std::string_view rest = items; text_.read(rest);) {
     const std::string_view event = rest.substr(0, rest.size() - text_.rest().size());
@@ -44,13 +44,14 @@ RepeatStager::Taken RepeatStager::take(std::string_view items, uint64_t before,
   }
   position_ = before + taken.events + 1;
   events_staged_ = log_.size();
-  arrows_held_ = arrows_.size();
+  flow_ends_held_ = flows_.size();
   return taken;
 }
 
 void RepeatStager::stage(const Model& model, uint64_t position) {
-  if (const Arrow* arrow = std::get_if<Arrow>(&model)) {
-    return arrows_.add(text_.id ? Key::of(*text_.id) : arrow->id, *text_.ts, arrow->details);
+  if (const FlowEnd* end = std::get_if<FlowEnd>(&model)) {
+    const Key id = text_.id ? Key::of(*text_.id) : end->id;
+    return flows_.add({id, *text_.ts, end->details, end->is_start});
   }
   const StagedEvent event = fill(std::get<EventModel>(model), position);
   log_.add(event, body_.view());
@@ -85,9 +86,9 @@ StagedEvent RepeatStager::fill(const EventModel& model, uint64_t position) {
 void RepeatStager::learn() {
   const std::string event = std::exchange(unknown_, {});
   const uint64_t new_events = log_.size() - events_staged_;
-  if (new_events + arrows_.size() - arrows_held_ != 1) return;
+  if (new_events + flows_.size() - flow_ends_held_ != 1) return;
   if (event.empty() || !text_.read_with_names(event)) return;
-  std::optional<Model> model = new_events ? model_of_event() : model_of_arrow();
+  std::optional<Model> model = new_events ? model_of_event() : model_of_flow_end();
   if (!model) return;
   if (model_bytes_ > kMostModelBytes) {
     models_.clear();
@@ -123,8 +124,8 @@ std::optional<RepeatStager::Model> RepeatStager::model_of_event() {
   return model;
 }
 
-std::optional<RepeatStager::Model> RepeatStager::model_of_arrow() const {
-  const Arrow held = arrows_.get(arrows_.size() - 1);
+std::optional<RepeatStager::Model> RepeatStager::model_of_flow_end() const {
+  const FlowEnd held = flows_.get(flows_.size() - 1);
   if (held.ts != text_.ts || (text_.id && held.id != Key::of(*text_.id))) return std::nullopt;
   return held;
 }

@@ -13,15 +13,15 @@
 #include <variant>
 #include <vector>
 
-#include "importing/arrows.hpp"
 #include "importing/event_log.hpp"
 #include "importing/event_text.hpp"
+#include "importing/launch_flows.hpp"
 
 namespace hrrs::importing {
 
 class RepeatStager {
  public:
-  struct Taken {
+  struct Progress {
     size_t bytes = 0;
     uint64_t events = 0;
     int64_t latest = 0;
@@ -30,14 +30,14 @@ class RepeatStager {
     uint64_t events = 0, digest = 0;
   };
 
-  RepeatStager(EventLog& log, HeldArrows& arrows, VariableNames names)
-      : log_(log), arrows_(arrows), text_(std::move(names)) {}
+  RepeatStager(EventLog& log, LaunchFlows& flows, VariableNames names)
+      : log_(log), flows_(flows), text_(std::move(names)) {}
 
   // `items` starts at an item of an array. This stages items with their commas, and stops before
   // the first that has no model, and before the last. `before` counts the file's events so far.
-  Taken take(std::string_view items, uint64_t before, bool with_backslashes);
+  Progress take(std::string_view items, uint64_t before, bool with_backslashes);
   // Makes a model of the event at which `take` stopped, from what Python has staged for it since.
-  // It does so only if that is one event or one arrow, and the model reproduces it exactly.
+  // It does so only if that is one event or one flow's end, and the model reproduces it exactly.
   void learn();
   // What `take` has staged, by slot.
   const std::map<uint32_t, Tally>& tallies() const { return tallies_; }
@@ -52,19 +52,19 @@ class RepeatStager {
     std::string body;  // without the variables
     std::vector<Gap> gaps;
   };
-  using Model = std::variant<EventModel, Arrow>;
+  using Model = std::variant<EventModel, FlowEnd>;
 
   struct Hash : std::hash<std::string_view> {
     using is_transparent = void;
   };
 
   std::optional<Model> model_of_event();
-  std::optional<Model> model_of_arrow() const;
+  std::optional<Model> model_of_flow_end() const;
   StagedEvent fill(const EventModel& model, uint64_t position);
   void stage(const Model& model, uint64_t position);
 
   EventLog& log_;
-  HeldArrows& arrows_;
+  LaunchFlows& flows_;
   EventText text_;
   std::unordered_map<std::string, Model, Hash, std::equal_to<>> models_;
   size_t model_bytes_ = 0;
@@ -73,7 +73,7 @@ class RepeatStager {
 
   // Where `take` stopped: the event's text if its pattern is new, and the sizes at that point.
   std::string unknown_;
-  uint64_t position_ = 0, events_staged_ = 0, arrows_held_ = 0;
+  uint64_t position_ = 0, events_staged_ = 0, flow_ends_held_ = 0;
 };
 
 }  // namespace hrrs::importing

@@ -110,9 +110,9 @@ class ScratchArray {
   // Sorts by `<`: first runs that fit in memory, which are then merged in one pass.
   void sort() {
     const uint64_t run_length = std::max<size_t>(2 * space_->cache_bytes() / sizeof(T), 1);
-    std::vector<Run> runs;
+    std::vector<SortedRun> runs;
     for (uint64_t first = 0; first < size_; first += run_length) {
-      Run run{first, std::min(first + run_length, size_)};
+      SortedRun run{first, std::min(first + run_length, size_)};
       refill(run, run_length);
       std::sort(run.items.begin(), run.items.end());
       file_->write(first * sizeof(T), run.items.data(), run.items.size() * sizeof(T));
@@ -124,13 +124,13 @@ class ScratchArray {
  private:
   static constexpr uint64_t kLeastRefill = 64;
 
-  struct Run {
+  struct SortedRun {
     uint64_t next, stop;  // the part of the array still to be read
     std::vector<T> items = {};
     size_t used = 0;
   };
 
-  bool refill(Run& run, uint64_t most) {
+  bool refill(SortedRun& run, uint64_t most) {
     run.items.resize(std::min(most, run.stop - run.next));
     file_->read(run.next * sizeof(T), run.items.data(), run.items.size() * sizeof(T));
     run.next += run.items.size();
@@ -138,12 +138,12 @@ class ScratchArray {
     return !run.items.empty();
   }
 
-  void merge(std::vector<Run>& runs, uint64_t refill_length) {
-    const auto later = [](const Run* a, const Run* b) {
+  void merge(std::vector<SortedRun>& runs, uint64_t refill_length) {
+    const auto later = [](const SortedRun* a, const SortedRun* b) {
       return b->items[b->used] < a->items[a->used];
     };
-    std::vector<Run*> heap;
-    for (Run& run : runs) {
+    std::vector<SortedRun*> heap;
+    for (SortedRun& run : runs) {
       refill(run, refill_length);
       heap.push_back(&run);
     }
@@ -151,7 +151,7 @@ class ScratchArray {
     ScratchArray merged(*space_);
     while (!heap.empty()) {
       std::ranges::pop_heap(heap, later);
-      Run& run = *heap.back();
+      SortedRun& run = *heap.back();
       merged.push_back(run.items[run.used++]);
       if (run.used < run.items.size() || refill(run, refill_length)) {
         std::ranges::push_heap(heap, later);

@@ -2,7 +2,7 @@
 
 namespace hrrs::importing {
 
-TableMaker::Made TableMaker::make(uint64_t place, size_t most_rows, size_t most_bytes) {
+TableMaker::Chunk TableMaker::make(uint64_t place, size_t most_rows, size_t most_bytes) {
   EventLog& log = placement_.log();
   process_ = process_at(place);
   const uint64_t last = placement_.processes().at(process_).last;
@@ -42,7 +42,7 @@ std::optional<int64_t> TableMaker::tid_at(uint64_t place) {
 
 void TableMaker::add_point(Body& body, const PlacedEvent& point, uint64_t place) {
   // A point needs no mark of its own if it lies in a span and a link starts or ends there.
-  if (!point.parent || (!point.origin && (body.field_count || !point.goes_on))) {
+  if (!point.parent || (!point.origin && (body.field_count || !point.has_next))) {
     add(body, point.ts, std::nullopt, place, point.parent);
   }
   if (!point.origin) return;
@@ -58,7 +58,7 @@ void TableMaker::add(const Body& body, int64_t ts, std::optional<int64_t> dur, u
   const auto id_in = [this](size_t process, uint64_t place) {
     return place ? int64_t(place - placement_.processes()[process].first + 1) : 0;
   };
-  const size_t home = parent ? process_at(parent) : process_;
+  const size_t parent_process = parent ? process_at(parent) : process_;
   const Row row{
       .kind = body.kind,
       .category = writer_.text(body.category),
@@ -68,8 +68,8 @@ void TableMaker::add(const Body& body, int64_t ts, std::optional<int64_t> dur, u
       .ts = ts,
       .tid = body.tid.value_or(0),
       .id = id_in(process_, own),
-      .parent = id_in(home, parent),
-      .parent_process = home == process_ ? 0 : process_ids_.at(home),
+      .parent = id_in(parent_process, parent),
+      .parent_process = parent_process == process_ ? 0 : process_ids_.at(parent_process),
       .dur = dur,
       .value = body.value,
   };

@@ -12,7 +12,7 @@ namespace hrrs::importing {
 
 class TableMaker {
  public:
-  struct Made {
+  struct Chunk {
     Table table;
     uint64_t next_place;
     std::vector<double> losses;  // the values of the table's loss rows
@@ -23,7 +23,7 @@ class TableMaker {
       : placement_(placement), process_ids_(std::move(process_ids)) {}
 
   // Takes events from `place` on, until their process ends or a limit is reached.
-  Made make(uint64_t place, size_t most_rows, size_t most_bytes);
+  Chunk make(uint64_t place, size_t most_rows, size_t most_bytes);
 
  private:
   size_t process_at(uint64_t place) const;

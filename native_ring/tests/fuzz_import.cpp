@@ -43,10 +43,11 @@ std::string_view body_of(const EventText& text, bool is_span, Buffer& out) {
 }
 
 // Stands in for the Python reader. Its rules are arbitrary, and depend on the pattern alone.
-void stage(const EventText& text, EventLog& log, HeldArrows& arrows) {
+void stage(const EventText& text, EventLog& log, LaunchFlows& flows) {
   const size_t bits = std::hash<std::string_view>()(text.pattern());
   const Key id = Key::of(text.id.value_or(0));
-  if (bits % 7 == 0) return arrows.add(id, *text.ts, arrows.details().add(text.pattern()));
+  if (bits % 7 == 0)
+    return flows.add({id, *text.ts, flows.details().add(text.pattern()), bits % 2 == 0});
   StagedEvent event{.ts = *text.ts, .slot = uint32_t(bits >> 8 & 1), .role = Role(bits % 5)};
   if (event.is_point()) {
     event.flow_id = text.id.value_or(0);
@@ -71,7 +72,7 @@ void check_placement(EventLog& log) {
   for (const PlacedProcess& process : placement.processes()) {
     check(process.first == place);
     for (int64_t latest = INT64_MIN; place <= process.last;) {
-      const TableMaker::Made made = maker.make(place, 16, SIZE_MAX);
+      const TableMaker::Chunk made = maker.make(place, 16, SIZE_MAX);
       for (const int64_t ts : made.table.ts) check(std::exchange(latest, ts) <= ts);
       place = made.next_place;
     }
@@ -82,23 +83,23 @@ void check_placement(EventLog& log) {
 void check_import(std::string_view rest) {
   ScratchSpace space(std::filesystem::temp_directory_path(), 256, [] {});
   EventLog log(space);
-  HeldArrows arrows(log);
-  RepeatStager stager(log, arrows, kNames);
+  LaunchFlows flows(log);
+  RepeatStager stager(log, flows, kNames);
   EventText text(kNames);
   uint64_t events = 0;
   while (!rest.empty()) {
-    const RepeatStager::Taken taken = stager.take(rest, events, rest.size() % 2);
+    const RepeatStager::Progress taken = stager.take(rest, events, rest.size() % 2);
     events += taken.events;
     rest.remove_prefix(taken.bytes);
     if (text.read_with_names(rest)) {
-      stage(text, log, arrows);
+      stage(text, log, flows);
       stager.learn();
       ++events;
     }
     rest.remove_prefix(std::min(rest.find('{', 1), rest.size()));
   }
-  check(log.size() + arrows.size() == events);
-  arrows.drop_correlated(0);
+  check(log.size() + flows.size() == events);
+  flows.drop_correlated(0);
   check_placement(log);
 }
 

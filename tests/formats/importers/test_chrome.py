@@ -157,6 +157,40 @@ def test_a_flow_gives_a_kernel_its_launch(tmp_path, category):
     assert len(result.records) == 2
 
 
+def flow(number, start, end, category="any"):
+    """`start` and `end` are a time and a tid."""
+    return [
+        event("s", "go", start[0], tid=start[1], id=number, cat=category),
+        event("f", "go", end[0], tid=end[1], id=number, bp="e", cat=category),
+    ]
+
+
+@pytest.mark.parametrize("correlated", ["launch", "k"])
+def test_a_flow_joins_what_only_one_correlation_id_cannot(tmp_path, correlated):
+    launch = event("X", "launch", 0, 2, tid=1, cat="cuda_runtime")
+    events = [launch, event("X", "k", 5, 2, tid=9, cat="kernel")]
+    events[correlated == "k"]["args"] = {"correlation": 5}
+    result = load(tmp_path, events + flow(5, (1, 1), (5, 9), "ac2g"))
+    assert result.parent(result.named("k")).name == "launch"
+
+
+def test_a_circle_of_flows_makes_no_circle_of_parents(tmp_path):
+    events = [event("X", name, 0, 100, tid=n, cat="kernel") for n, name in enumerate("ab", 1)]
+    result = load(tmp_path, events + flow(1, (10, 1), (20, 2)) + flow(2, (30, 2), (40, 1)))
+    assert (result.named("a").parent, result.parent(result.named("b")).name) == (None, "a")
+    assert [result.parent(x).name for x in result.records if x.kind == "link"] == ["b"]
+
+
+def test_the_ends_of_flows_at_one_instant_may_come_in_any_order(tmp_path):
+    events = [event("X", name, 0, 100, tid=n) for n, name in enumerate("abc", 1)]
+    events += reversed(flow(1, (10, 1), (10, 2)))
+    events += flow(2, (20, 2), (30, 3)) + flow(2, (30, 3), (40, 1))  # The id is used again.
+    result = load(tmp_path, events)
+    links = [record for record in result.records if record.kind == "link"]
+    ends = [result.parent(x).name + result.by_id(x.process, x.id).name for x in links]
+    assert (ends, len(result.records)) == (["ab", "bc", "ca"], 6)
+
+
 def test_counters_and_every_other_phase(tmp_path):
     events = [event("C", "heap", 0, args={"used": 3, "free": "4.5"})]
     events += [event("C", "depth", 1, args={"value": 2})]

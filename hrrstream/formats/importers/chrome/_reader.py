@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from hrrstream._native import HeldArrows
+from hrrstream._native import LaunchFlows
 from hrrstream.formats.importers._importer import BARE_ARRAY, JsonImporter
 from hrrstream.formats.importers._stage import Parenting, Slot, SortedSpool, Stage, gpu_track
 from hrrstream.formats.importers._values import LATEST, Fields, pack
@@ -65,8 +65,8 @@ class ChromeReader:
         self._stage = stage
         self._first_event = stage.count
         self._halves = SortedSpool(stage, "halves")
-        self._arrows = HeldArrows(stage.log)
-        self._repeats = Repeats(stream, stage, self._arrows)
+        self._launch_flows = LaunchFlows(stage.log)
+        self._repeats = Repeats(stream, stage, self._launch_flows)
         self._hosts: dict[int | str, Slot] = {}
         self._devices: dict[int | str, Slot] = {}
         self._launchers: set[int | str] = set()
@@ -251,21 +251,22 @@ class ChromeReader:
         role = Parenting.FLOW_AHEAD if phase == "f" and event.get("bp") != "e" else Parenting.FLOW
         flow, point = flow_of(event, head.pid, head.name), (phase == "s", phase == "f", role)
         if not args and kineto.is_launch_flow(head.category, head.name):
-            arrow_id = identifier(event.get("id"))
-            # Details that leave out the time and the id serve the arrow's repeats too.
-            other_id = None if flow.id == arrow_id else flow.id
-            self._arrows.add(arrow_id, head.ts, pack([head[:-1], flow.family, other_id, point]))
+            flow_id = identifier(event.get("id"))
+            # Details that leave out the time and the id serve its repeats too.
+            other_id = None if flow.id == flow_id else flow.id
+            details = pack([head[:-1], flow.family, other_id, point])
+            self._launch_flows.add(flow_id, head.ts, details, phase == "s")
         else:
             self._add_point(head, args, flow, *point)
 
-    def _add_uncorrelated_arrows(self) -> None:
-        """Kineto draws an arrow for every correlation id, which `parent` already stands for."""
-        self._arrows.drop_correlated(self._first_event)
-        for index in range(len(self._arrows)):
-            arrow_id, ts, details = self._arrows.get(index)
+    def _add_uncorrelated_launch_flows(self) -> None:
+        """Kineto has a flow for every correlation id, which `parent` already stands for."""
+        self._launch_flows.drop_correlated(self._first_event)
+        for index in range(len(self._launch_flows)):
+            flow_id, ts, details = self._launch_flows.get(index)
             untimed, family, other_id, (starts, ends, role) = msgspec.msgpack.decode(details)
             head = _EventHead._make([*untimed, ts])
-            flow = Flow._make([family, arrow_id if other_id is None else other_id])
+            flow = Flow._make([family, flow_id if other_id is None else other_id])
             self._add_point(head, {}, flow, starts, ends, Parenting(role))
 
     def _add_point(
@@ -311,7 +312,7 @@ class ChromeReader:
         """Call this once the keys beside `traceEvents` are in the input's metadata."""
         self._repeats.add_tallies()
         self._pair_halves()
-        self._add_uncorrelated_arrows()
+        self._add_uncorrelated_launch_flows()
         input_file, stage = self._input, self._stage
         kineto.gather_processes(
             stage, self._first_event, self._hosts, self._devices, self._launchers, self._labels

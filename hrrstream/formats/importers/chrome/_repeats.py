@@ -7,7 +7,7 @@ that no rule looks at. Native code parses and stages those, and knows none of th
 
 from typing import Any
 
-from hrrstream._native import HeldArrows, RepeatStager
+from hrrstream._native import LaunchFlows, RepeatStager
 from hrrstream.formats.importers._stage import Stage
 from hrrstream.formats.importers.chrome._kineto import DECIDING_ARGS
 from hrrstream.formats.importers.reading._json import JsonStream
@@ -18,10 +18,10 @@ _VARIABLE_MEMBERS = ("tts", "tdur")
 
 
 class Repeats:
-    def __init__(self, stream: JsonStream, stage: Stage, arrows: HeldArrows) -> None:
+    def __init__(self, stream: JsonStream, stage: Stage, flows: LaunchFlows) -> None:
         self._stream = stream
         self._stage = stage
-        self._stager = RepeatStager(stage.log, arrows, _VARIABLE_MEMBERS, DECIDING_ARGS)
+        self._stager = RepeatStager(stage.log, flows, _VARIABLE_MEMBERS, DECIDING_ARGS)
 
     def take(self, events_before: int) -> tuple[int, int]:
         """Stages the repeats that the stream is at. Returns their count and their latest time.
@@ -36,7 +36,7 @@ class Repeats:
         return count, latest
 
     def learn(self, event: Any) -> None:
-        """Is given the event that followed `take`, once the reader has staged it."""
+        """Learns from the event that followed `take`, once the reader has staged it."""
         if _can_be_model(event):
             self._stager.learn()
 

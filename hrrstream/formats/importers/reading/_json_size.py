@@ -14,7 +14,7 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 
 class ValueMeter:
-    """Is fed the text of one value, piece by piece."""
+    """Measures one value, whose text it takes piece by piece."""
 
     def __init__(self) -> None:
         self._depth = self._characters = self._items = 0
