@@ -194,7 +194,7 @@ class Session:
                 observer.job = job or os.path.realpath(self.output)
         awaited = [x for x in settings.asked_for if self._collects(x)]
         reach = Reach(self.buffers, awaited, filter(self._collects, settings.if_used))
-        self.roster = Roster(self.drain, self._host, observers, self.limits.outlook, reach)
+        self.roster = Roster(self.drain, self._host, observers, self.limits.probes, reach)
         cleanup.callback(self.roster.monitor.close)
         self.roster.monitor.claim(self._was_given_env)
         pump = Pump(self.drain, self.roster, self.id, awaited, self.limits)

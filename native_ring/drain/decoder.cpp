@@ -88,7 +88,7 @@ void Decoder::add_chunk(const Entry& entry) {
     doubt_open_spans();  // Ends may have been among them.
     return;
   }
-  Run run{entry.payload(), std::min<uint64_t>(rows, entry.words / 2), moment_};
+  Records run{entry.payload(), std::min<uint64_t>(rows, entry.words / 2), moment_};
   if (lane.held.empty()) {
     if (decode(lane, run, false)) return;
     holding_.push_back(entry.index);
@@ -108,7 +108,7 @@ void Decoder::add_observation(const Entry& entry) {
   if (type == Type::begin && std::exchange(process_span_begun_, true)) return;
   if (type == Type::end && !open_.contains(record.first)) return;
   Lane lane{.tid = int64_t(entry.value)};
-  Run run{entry.payload(), 1, UINT64_MAX};  // No lost end makes the process span uncertain.
+  Records run{entry.payload(), 1, UINT64_MAX};  // No lost end makes the process span uncertain.
   decode(lane, run, true);
   if (type == Type::end && entry.index) {  // Retirement is asked for.
     rows_.add({.header = Header::of(Type::retire, 0, 0, 0, 0), .first = record.first}, record.time,
@@ -117,7 +117,7 @@ void Decoder::add_observation(const Entry& entry) {
 }
 
 // The common records: marks and begins that have a Plan, and ends of the latest such begin.
-void Decoder::decode_plain(Lane& lane, Run& run) {
+void Decoder::decode_plain(Lane& lane, Records& run) {
   const uint64_t *at = run.words.data(), *const stop = at + run.words.size();
   Stamp stamp{&timeline_, lane.last_ts};
   uint64_t rows = 0;
@@ -179,7 +179,7 @@ void Decoder::decode_plain(Lane& lane, Run& run) {
   run.rows -= std::min(rows, run.rows);
 }
 
-bool Decoder::decode(Lane& lane, Run& run, bool forced) {
+bool Decoder::decode(Lane& lane, Records& run, bool forced) {
   for (Record record; decode_plain(lane, run), !run.words.empty(); forced = false) {
     const Words words =
         run.words.first(std::min<size_t>(Header{run.words[0]}.words(), run.words.size()));
@@ -278,8 +278,8 @@ void Decoder::add_loss(std::string_view cause, uint64_t rows, int64_t ts) {
 bool Decoder::resume(Lane& lane, bool forced) {
   bool moved = false;
   for (; !lane.held.empty(); lane.held.pop_front(), forced = false) {
-    HeldRun& held = lane.held.front();
-    Run run{Words(held.words).subspan(held.start), held.rows, held.moment};
+    HeldRecords& held = lane.held.front();
+    Records run{Words(held.words).subspan(held.start), held.rows, held.moment};
     const bool done = decode(lane, run, forced);
     const uint64_t start = held.words.size() - run.words.size();
     moved |= done || start != held.start;
@@ -292,7 +292,7 @@ bool Decoder::resume(Lane& lane, bool forced) {
 
 void Decoder::end_sweep(uint64_t retirements, bool last) {
   const auto first_held = [&](uint32_t index) {
-    const HeldRun& held = lanes_[index].held.front();
+    const HeldRecords& held = lanes_[index].held.front();
     return held.words.data() + held.start;
   };
   const auto waits_for_begin = [&](uint32_t index) {

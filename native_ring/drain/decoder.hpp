@@ -49,12 +49,12 @@ class Decoder {
 
  private:
   // Records that have yet to be decoded.
-  struct Run {
+  struct Records {
     Words words;
     uint64_t rows;  // as the producer counted them
     uint64_t moment;
   };
-  struct HeldRun {
+  struct HeldRecords {
     std::vector<uint64_t> words;
     uint64_t start, rows, moment;
 
@@ -65,7 +65,7 @@ class Decoder {
     uint64_t commit = 0;
     int64_t tid = 0, last_ts = 0;
     std::string thread_name;
-    std::deque<HeldRun> held;
+    std::deque<HeldRecords> held;
 
     void each(auto& visit) { visit(generation, commit, tid, last_ts, thread_name, held); }
   };
@@ -81,8 +81,8 @@ class Decoder {
   void finish();
 
   // These return false at a record that has to be held. `forced` lets the first one through.
-  bool decode(Lane& lane, Run& run, bool forced);
-  void decode_plain(Lane& lane, Run& run);
+  bool decode(Lane& lane, Records& run, bool forced);
+  void decode_plain(Lane& lane, Records& run);
   bool decode_record(Lane& lane, const Record& record, Words words, uint64_t moment, bool forced);
   bool resume(Lane& lane, bool forced);
 

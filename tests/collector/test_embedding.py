@@ -18,7 +18,7 @@ from helpers import blocks, need_module, python_program, wait_until
 import hrrstream as hs
 from hrrstream.collector._limits import Limits
 from hrrstream.collector._log import CollectorLog
-from hrrstream.collector.processes._monitor import Outlook
+from hrrstream.collector.processes._monitor import Probes
 from hrrstream.store.format._collectors import CollectorInfo
 from hrrstream.system import _procfs
 
@@ -302,11 +302,11 @@ def test_the_examples_in_the_manual(tmp_path):
 
 def test_slow_looks_at_many_processes_cost_a_busy_one_nothing(tmp_path):
     """Beside a host's busy thread, each of the monitor's system calls waits for the GIL."""
-    slow = Outlook(status=lambda pid: time.sleep(0.04) or _procfs.status(pid))
+    slow = Probes(status=lambda pid: time.sleep(0.04) or _procfs.status(pid))
     emits = "import hrrstream as hs\nwhile True: hs.mark('tick')"
     idle = f"exec 3<&0; {'cat <&3 & ' * 30} wait"
     collector = hs.Collector(tmp_path, sinks=[], buffer_size="8K", own_process=False)
-    with collector._with_limits(Limits(outlook=slow)):
+    with collector._with_limits(Limits(probes=slow)):
         env = os.environ | collector.env
         with started([sys.executable, "-c", emits], env=env):
             wait_until(lambda: collector.stats().events > 1000)

@@ -14,8 +14,8 @@ import enum
 
 from hrrstream.collector.processes._facts import Facts
 from hrrstream.collector.processes._monitor import WatchedProcess
-from hrrstream.collector.processes._reach import Miss, Suspicion
-from hrrstream.collector.processes._roles import Kin
+from hrrstream.collector.processes._reach import Miss, SuspectedMiss
+from hrrstream.collector.processes._roles import FamilyNode
 from hrrstream.model._structs import Process
 from hrrstream.system._procfs import Key
 
@@ -47,7 +47,7 @@ class Program:
         self.ring_ended = self.ended_in_order = False
         self.exit_code: int | None = None
         self.facts = Facts()
-        self.kin = Kin(row)
+        self.family = FamilyNode(row)
         self.has_sought_ancestors = False
         self.misses: dict[Miss, None] = {}
         """Why some of its events never got into a ring."""
@@ -66,16 +66,16 @@ class Lineage:
         """The process ids of the dropped programs."""
         self.over = False
         """Whether the process has been found to have ended."""
-        self.suspicion: Suspicion | None = None
+        self.suspected_miss: SuspectedMiss | None = None
         self.last_opened_ts = 0
 
     def take_miss(self) -> Miss | None:
         """Why the process seemed, from outside, to miss events, unless a ring has refuted that."""
-        suspicion, self.suspicion = self.suspicion, None
-        if not suspicion or suspicion.ts <= self.last_opened_ts:
+        suspected, self.suspected_miss = self.suspected_miss, None
+        if not suspected or suspected.ts <= self.last_opened_ts:
             return None
         commands = [x.row.command for x in self.programs if x.opened_ts is not None]
-        return None if suspicion.unconnected in commands else suspicion.miss
+        return None if suspected.unconnected in commands else suspected.miss
 
     def has_ended(self) -> bool:
         if self.watched:

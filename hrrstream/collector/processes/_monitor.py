@@ -22,7 +22,7 @@ _MOST_NEW_PIDS = 256
 _ENDED_KEPT = 16384
 
 
-class Outlook(msgspec.Struct, frozen=True, kw_only=True):
+class Probes(msgspec.Struct, frozen=True, kw_only=True):
     """What a monitor can see, and how soon. Tests narrow it, as old kernels and containers do."""
 
     can_see: Callable[[], bool] = _procfs.is_ours
@@ -62,7 +62,7 @@ class Monitor:
     def __init__(
         self,
         variables: list[str],
-        outlook: Outlook,
+        probes: Probes,
         *,
         on_found: Callable[[WatchedProcess], None],
         on_sample: Callable[[WatchedProcess, dict[str, float] | None], None],
@@ -74,8 +74,8 @@ class Monitor:
         """
         self._on_found, self._on_sample, self._on_ended = on_found, on_sample, on_ended
         self._prefixes = tuple(f"{name}=".encode() for name in variables)
-        self._outlook = outlook
-        self._can_see = outlook.can_see()
+        self._probes = probes
+        self._can_see = probes.can_see()
         self._namespace = _procfs.namespace("self")
         self._epoll = select.epoll()
         self._by_pidfd: dict[int, WatchedProcess] = {}
@@ -106,21 +106,21 @@ class Monitor:
     def watch(self, pid: int) -> WatchedProcess | None:
         # `is_helper` is asked before the status is read. Otherwise a helper that is reaped in
         # between would pass for one of the job's processes.
-        status = self._outlook.status(pid) if self._can_see and not is_helper(pid) else None
+        status = self._probes.status(pid) if self._can_see and not is_helper(pid) else None
         if status is None or status.is_thread:
             return None
         if known := self.by_pid.get(pid):
             if known.key.start_ticks == status.start_ticks:
                 return known
             self._end(known)
-        key = self._outlook.key(pid, status.start_ticks, self._namespace)
+        key = self._probes.key(pid, status.start_ticks, self._namespace)
         if namesake := self._by_key.get(key):  # Its pid namespace was made again within a tick.
             self._end(namesake)
         if key in self._ended:  # A zombie that its parent has yet to reap.
             return None
-        sampler = Sampler(pid, status, self._outlook.first_sample_seconds)
+        sampler = Sampler(pid, status, self._probes.first_sample_seconds)
         watched = self.by_pid[pid] = self._by_key[key] = WatchedProcess(pid, key, status, sampler)
-        if self._outlook.uses_pidfds:
+        if self._probes.uses_pidfds:
             self._open_pidfd(watched)
         self.refresh(watched)
         self.last_change = time.monotonic()
@@ -142,7 +142,7 @@ class Monitor:
         if command and (command != watched.command or not watched.is_described):
             watched.command, watched.is_described = command, True
             watched.environment = self.launcher_variables(watched.pid)
-            watched.oom_counter = counter = self._outlook.oom_counter(watched.pid)
+            watched.oom_counter = counter = self._probes.oom_counter(watched.pid)
             if counter:
                 self._oom.follow(counter)
         return bool(command)
@@ -162,9 +162,9 @@ class Monitor:
         if key in self._by_key or key in self._ended or not self._can_see:
             return self._by_key.get(key)
         for pid in [key.pid] if key.namespace == self._namespace else _procfs.all_pids():
-            status = self._outlook.status(pid)
+            status = self._probes.status(pid)
             started_then = status and status.start_ticks == key.start_ticks
-            if started_then and self._outlook.key(pid, key.start_ticks, self._namespace) == key:
+            if started_then and self._probes.key(pid, key.start_ticks, self._namespace) == key:
                 return self.watch(pid)
         return None
 
@@ -191,7 +191,7 @@ class Monitor:
 
     def _consider(self, pid: int, descendant: bool = False) -> bool:
         """Watches `pid` if it is ours. False if it is worth another look, as before its exec."""
-        status = self._outlook.status(pid)
+        status = self._probes.status(pid)
         if status is None or status.is_thread:
             return True
         ours = status.parent_pid == os.getpid()
@@ -219,7 +219,7 @@ class Monitor:
 
     def measure(self, watched: WatchedProcess) -> bool:
         """False if the process has ended."""
-        status = self._outlook.status(watched.pid)
+        status = self._probes.status(watched.pid)
         if status is None:
             # Failing to read, for want of descriptors say, is no sign of death.
             return os.path.exists(f"/proc/{watched.pid}")

@@ -38,7 +38,7 @@ class Miss(NamedTuple):
         return f"{', '.join(self.what)}: {self.reason}"
 
 
-class Suspicion(NamedTuple):
+class SuspectedMiss(NamedTuple):
     miss: Miss
     image: _image.Image
     ts: int
@@ -62,22 +62,22 @@ class Reach:
         self.attached_pid: int | None = None
         """A process that was running before, and so was never given the environment."""
         self._cleared: dict[int, _image.Image] = {}
-        self._suspicions: dict[int, Suspicion] = {}
+        self._suspected: dict[int, SuspectedMiss] = {}
         self._named: dict[Miss, list[str]] = {}
         self._counts: dict[Miss, int] = {}
         self.processes = 0
         """How many processes had events that were missed."""
 
-    def look(self, watched: WatchedProcess, *, is_new: bool = False) -> Suspicion | None:
+    def look(self, watched: WatchedProcess, *, is_new: bool = False) -> SuspectedMiss | None:
         """Why a process now seems to miss events, if it does. Call `forget` once it has ended."""
         pid, ts, image = watched.pid, time.time_ns(), _image.image(watched.pid)
-        before = self._suspicions.get(pid)
+        before = self._suspected.get(pid)
         if not image or image == self._cleared.get(pid):
             return before
         if pid in (os.getpid(), self.attached_pid):
             return None
         # A fork inherits its parent's connection and sources, and a new one may be about to exec.
-        if image.is_fork and (is_new or watched.parent_pid not in self._suspicions):
+        if image.is_fork and (is_new or watched.parent_pid not in self._suspected):
             return before
         obstacles = self._obstacles(pid)
         if not obstacles:
@@ -92,14 +92,14 @@ class Reach:
             self._cleared[pid], obstacles = image, {}
         if miss := self._miss(pid, obstacles, mapped):
             unconnected = _procfs.command(pid) if None in obstacles else None
-            self._suspicions[pid] = Suspicion(miss, image, ts, unconnected)
+            self._suspected[pid] = SuspectedMiss(miss, image, ts, unconnected)
         elif before and before.image == image:
-            del self._suspicions[pid]
-        return self._suspicions.get(pid)
+            del self._suspected[pid]
+        return self._suspected.get(pid)
 
     def forget(self, watched: WatchedProcess) -> None:
         self._cleared.pop(watched.pid, None)
-        self._suspicions.pop(watched.pid, None)
+        self._suspected.pop(watched.pid, None)
 
     def _obstacles(self, pid: int) -> dict[Route | None, str]:
         """Why each route is closed. None stands for the way to the collector, which all need."""

@@ -23,11 +23,11 @@ _NO_CLAIM, _HAS_RING, _JOINED_GROUP = range(3)
 _MOST_ANCESTORS = 16
 
 
-class Kin:
+class FamilyNode:
     """One process's place in its family."""
 
     def __init__(self, row: Process) -> None:
-        self.parent: Kin | None = None
+        self.parent: FamilyNode | None = None
         self.name = ""
         """The process's name in the kernel."""
         self._row = row
@@ -48,15 +48,15 @@ class Kin:
                 ancestor._starts_ranks |= theirs.rank is None or launch_of(theirs) != launch_of(row)
         return self._role
 
-    def _ancestors(self) -> Iterator["Kin"]:
-        kin = self
+    def _ancestors(self) -> Iterator["FamilyNode"]:
+        node = self
         for _ in range(_MOST_ANCESTORS):
-            if kin.parent is None:
+            if node.parent is None:
                 return
-            yield (kin := kin.parent)
-        kin.parent = None  # A chain of processes that each start the next must not pile up.
+            yield (node := node.parent)
+        node.parent = None  # A chain of processes that each start the next must not pile up.
 
-    def _of_same_rank(self) -> Iterator["Kin"]:
+    def _of_same_rank(self) -> Iterator["FamilyNode"]:
         place = self._row.rank, launch_of(self._row)
         for ancestor in self._ancestors() if self._row.rank is not None else ():
             if (ancestor._row.rank, launch_of(ancestor._row)) != place:

@@ -14,7 +14,7 @@ from hrrstream.collector._raw_batches import with_identity, with_launcher, with_
 from hrrstream.collector.processes._facts import MISSED, notices
 from hrrstream.collector.processes._launchers import VARIABLES
 from hrrstream.collector.processes._lineage import Ending, Lineage, Program, ProgramState
-from hrrstream.collector.processes._monitor import Monitor, Outlook, WatchedProcess
+from hrrstream.collector.processes._monitor import Monitor, Probes, WatchedProcess
 from hrrstream.collector.processes._reach import Reach
 from hrrstream.model._structs import Process
 from hrrstream.sources._observer import Observer
@@ -33,12 +33,12 @@ class Roster:
     """Its methods run on the collector's thread. `_lineage.py` has the states and their rules."""
 
     def __init__(
-        self, drain: "Drain", host: str, observers: list[Observer], outlook: Outlook, reach: Reach
+        self, drain: "Drain", host: str, observers: list[Observer], probes: Probes, reach: Reach
     ) -> None:
         self.reach = reach
         self.monitor = Monitor(
             VARIABLES,
-            outlook,
+            probes,
             on_found=self._on_found,
             on_sample=self._on_sample,
             on_ended=self._on_ended,
@@ -79,7 +79,7 @@ class Roster:
         key = watched.key
         lineage = self._lineages.get(key) or self._program(_native.process_id(*key), key).lineage
         lineage.watched, self._followed[key] = watched, lineage
-        lineage.suspicion = self.reach.look(watched, is_new=True)
+        lineage.suspected_miss = self.reach.look(watched, is_new=True)
 
     def _on_sample(self, watched: WatchedProcess, readings: dict[str, float] | None) -> None:
         programs = self._followed[watched.key].programs
@@ -95,10 +95,10 @@ class Roster:
             observer.sampled(newest.row, readings or {})
 
     def _look_again(self, newest: Program, watched: WatchedProcess) -> None:
-        newest.lineage.suspicion = self.reach.look(watched)
+        newest.lineage.suspected_miss = self.reach.look(watched)
         if newest.opened_ts is None:
             self._describe_from_outside(newest, watched)
-        newest.kin.name, peak = watched.name, watched.sampler.peak_rss_bytes
+        newest.family.name, peak = watched.name, watched.sampler.peak_rss_bytes
         newest.row = replace(newest.row, peak_rss_bytes=peak or None)
         self._round_out(newest)
 
@@ -119,11 +119,11 @@ class Roster:
 
     def _round_out(self, program: Program) -> Process:
         """Adds to its row what follows from its family, and what the observers know."""
-        row, kin = program.row, program.kin
+        row, family = program.row, program.family
         if parent := self._nearest_ancestor(program):
-            kin.parent = parent.kin
+            family.parent = parent.family
         has_ring, joined = program.opened_ts is not None, program.facts.joined_group
-        role, versions = kin.role(row, has_ring=has_ring, joined_group=joined), row.versions
+        role, versions = family.role(row, has_ring=has_ring, joined_group=joined), row.versions
         for observer in self.observers:
             if found := observer.versions(row):
                 versions = {**versions, **found}

@@ -120,7 +120,7 @@ class RecordBatch:
     """One record batch message, in a stream that starts with `header`.
 
     Columns are decompressed on demand, whereas nanoarrow would decompress them all and hold the GIL
-    meanwhile. It is used only for messages with another schema or codec than this release writes.
+    meanwhile. So nanoarrow reads only messages with a schema or codec that we do not write.
     """
 
     def __init__(self, header: bytes, data: bytes) -> None:

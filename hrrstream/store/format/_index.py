@@ -22,7 +22,7 @@ TRAILER_SIZE = _TRAILER.size + _CHECKSUM.size
 TRAILER_MAGIC = struct.pack("<II4s", 0x184D2A5F, TRAILER_SIZE - 8, b"HRRT")
 
 
-class Run(NamedTuple):
+class RunPosition(NamedTuple):
     """The position of the consecutive batches that one entry of a time index summarizes."""
 
     start: int
@@ -57,7 +57,7 @@ class Extent(NamedTuple):
     state_offset: int = 0
     is_header: bool = False
     """Whether this extent is the file's header, such as the Arrow schema, and not a batch."""
-    run: Run | None = None
+    run: RunPosition | None = None
     """Set if this extent is the total of a run of batches, taken from a time index."""
 
     @property

@@ -12,7 +12,7 @@ from hrrstream.store.format._index import (
     FINAL,
     UNENDED,
     Extent,
-    Run,
+    RunPosition,
     checked_fields,
     checksummed,
 )
@@ -87,7 +87,7 @@ class TimeIndex:
         entries = self._file.size // _ENTRY_SIZE
         return [*self._backwards(0, entries, walked_size, data_size)][::-1]
 
-    def parts(self, total: Extent, run: Run) -> list[Extent]:
+    def parts(self, total: Extent, run: RunPosition) -> list[Extent]:
         numbers = max(run.number - run.below, 0), run.number
         return [*self._backwards(*numbers, run.stop, total.offset + total.size)][::-1]
 
@@ -103,6 +103,6 @@ class TimeIndex:
                     *(offset, size, rows, first_seq, next_seq, start_ts, end_ts),
                     final=bool(flags & FINAL),
                     unended=bool(flags & UNENDED),
-                    run=Run(start, end, last, number, below),
+                    run=RunPosition(start, end, last, number, below),
                 )
                 number, stop = number - below, start

@@ -39,7 +39,7 @@ from hrrstream.store.read._replacement import Replacement
 from hrrstream.store.read._scan import FULL_DECODER, Decoder
 
 Warn = Callable[[str], None]
-Whole = Callable[[Extent], bool]
+TotalSuffices = Callable[[Extent], bool]
 """Tells whether a run's total is enough for the caller, so that its batches need not be walked."""
 _Parse = Callable[[bytes, int], tuple[Extent, int] | None]
 _Walk = Iterator[tuple[Extent | Trailer | int, int]]
@@ -73,9 +73,9 @@ class EventsFile:
         self._next_seq: int | None = None
         """Where the rows of a file that may grow ended, once a scan has come that far."""
 
-    def scan(self, warn: Warn, whole: Whole | None = None) -> Iterator[Extent]:
-        """Every batch whose description is intact, in seq order, or with `whole`, their totals."""
-        cursor, final, batches = 0, False, self._scan(warn, whole)
+    def scan(self, warn: Warn, suffices: TotalSuffices | None = None) -> Iterator[Extent]:
+        """Every batch whose description is intact, in seq order, or the totals that suffice."""
+        cursor, final, batches = 0, False, self._scan(warn, suffices)
         while True:
             used = self._replacement
             try:
@@ -125,9 +125,9 @@ class EventsFile:
                 if not self._find_replacement():
                     raise
 
-    def _scan(self, warn: Warn, whole: Whole | None) -> Iterator[Extent]:
+    def _scan(self, warn: Warn, suffices: TotalSuffices | None) -> Iterator[Extent]:
         rows, damaged = 0, False
-        for found, position in self._records(self.data, HEADER_SIZE, MAGIC, self._frame, whole):
+        for found, position in self._records(self.data, HEADER_SIZE, MAGIC, self._frame, suffices):
             if isinstance(found, Extent):
                 rows += found.rows
                 yield found
@@ -181,17 +181,22 @@ class EventsFile:
         return extent, extent.size
 
     def _records(
-        self, file: RawFile, header_size: int, magic: bytes, parse: _Parse, whole: Whole | None
+        self,
+        file: RawFile,
+        header_size: int,
+        magic: bytes,
+        parse: _Parse,
+        suffices: TotalSuffices | None,
     ) -> _Walk:
-        """Like `_walk` over all of `file`, but a run that `whole` accepts yields only its total."""
-        if not whole or self.has_damage or file.size < BATCHES_A_RUN * header_size:
+        """Like `_walk` over all of `file`, but a run whose total suffices yields only that."""
+        if not suffices or self.has_damage or file.size < BATCHES_A_RUN * header_size:
             return self._walk(file, header_size, magic, parse, 0, file.size)
 
         def descend(totals: list[Extent], position: int, stop: int) -> _Walk:
             for total in totals:
                 if (run := total.run) and run.start >= position:
                     yield from self._walk(file, header_size, magic, parse, position, run.start)
-                    if whole(total):
+                    if suffices(total):
                         yield total, run.stop
                     else:
                         parts = []
@@ -279,11 +284,13 @@ class IndexedFile(EventsFile):
         self.template: Batch | None = None
         """A rowless batch that names the process for the batches that the index lacks."""
 
-    def scan(self, warn: Warn, whole: Whole | None = None) -> Iterator[Extent]:
+    def scan(self, warn: Warn, suffices: TotalSuffices | None = None) -> Iterator[Extent]:
         covered = rows = 0
         damaged = False
         index = self.index
-        entries = self._records(index, ENTRY_SIZE, ENTRY_MAGIC, self._entry, whole) if index else ()
+        entries = (
+            self._records(index, ENTRY_SIZE, ENTRY_MAGIC, self._entry, suffices) if index else ()
+        )
         for found, position in entries:
             assert self.index
             if isinstance(found, int):

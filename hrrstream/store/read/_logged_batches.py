@@ -14,7 +14,7 @@ from hrrstream.store.format._index import Extent, frame_extent
 from hrrstream.store.format._layout import safe_name
 from hrrstream.store.format._raw_file import RawFile
 from hrrstream.store.format._sync_log import read_log, segments_in
-from hrrstream.store.read._events_file import EventsFile, Warn, Whole
+from hrrstream.store.read._events_file import EventsFile, TotalSuffices, Warn
 
 
 class LoggedBatches(EventsFile):
@@ -30,7 +30,7 @@ class LoggedBatches(EventsFile):
                     self._extents.append(extent)
         self._extents.sort(key=lambda extent: (extent.first_seq, extent.next_seq))
 
-    def scan(self, warn: Warn, whole: Whole | None = None) -> Iterator[Extent]:
+    def scan(self, warn: Warn, suffices: TotalSuffices | None = None) -> Iterator[Extent]:
         return iter(self._extents)
 
     def outlines(self) -> Iterator[tuple[int, Batch]]:

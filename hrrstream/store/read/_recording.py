@@ -19,7 +19,7 @@ from hrrstream.store.format._blobs import digests_in, read_blob
 from hrrstream.store.format._clocks import Clock, align
 from hrrstream.store.format._index import Extent
 from hrrstream.store.format._layout import ARCHIVE, READABLE, is_excerpt
-from hrrstream.store.read._events_file import EventsFile, Warn, Whole, size_on_disk
+from hrrstream.store.read._events_file import EventsFile, TotalSuffices, Warn, size_on_disk
 from hrrstream.store.read._loader import Loader
 from hrrstream.store.read._logged_batches import LoggedBatches
 from hrrstream.store.read._scan import Scan
@@ -285,10 +285,10 @@ class Recording:
         files = [f for each in self.directories for f in each.files if f.suffix in READABLE]
         return sorted(files, key=lambda file: _PREFERENCE[file.suffix])
 
-    def _scan(self, file: EventsFile, whole: Whole | None) -> Iterator[_Found]:
+    def _scan(self, file: EventsFile, suffices: TotalSuffices | None) -> Iterator[_Found]:
         had_damage = file.has_damage
         try:
-            for extent in file.scan(self._warn, whole):
+            for extent in file.scan(self._warn, suffices):
                 yield extent, file
         except OSError as error:
             self._unreadable(file, error)
@@ -299,19 +299,19 @@ class Recording:
     def _unreadable(self, file: EventsFile, error: OSError) -> None:
         self._warn(f"cannot read {file.data.path}: {error.strerror}; skipped it")
 
-    def _merged(self, whole: Whole | None = None) -> Iterator[_Found]:
+    def _merged(self, suffices: TotalSuffices | None = None) -> Iterator[_Found]:
         # The merge is stable, so the preferred file's copy of a batch comes first.
         files = self._files() + self._logs if self.logged else self._files()
         if len(files) == 1:
-            return self._scan(files[0], whole)
-        scans = (self._scan(file, whole) for file in files)
+            return self._scan(files[0], suffices)
+        scans = (self._scan(file, suffices) for file in files)
         return heapq.merge(*scans, key=lambda found: (found[0].first_seq, found[0].rows > 0))
 
-    def _extents(self, whole: Whole | None = None) -> Iterator[_Found]:
+    def _extents(self, suffices: TotalSuffices | None = None) -> Iterator[_Found]:
         if self._listed is not None:
             return iter(self._listed)
         if len(self.directories) == 1:
-            return self._merged(whole)
+            return self._merged(suffices)
         # A filtered copy must not hide the rows that lie between its own.
         dense = Ranges()
         for extent, _ in self._merged(_has_no_gap):
@@ -319,7 +319,7 @@ class Recording:
                 dense.add(extent.first_seq, extent.next_seq)
         return (
             (extent, file)
-            for extent, file in self._merged(whole)
+            for extent, file in self._merged(suffices)
             if not extent.is_sparse or dense.gaps(extent.first_seq, extent.next_seq)
         )
 

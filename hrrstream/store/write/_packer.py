@@ -21,7 +21,7 @@ from hrrstream.store.format._index import TRAILER_MAGIC, Extent, frame_extent
 from hrrstream.store.write._appender import Appender
 from hrrstream.store.write._process_directory import ProcessDirectory
 from hrrstream.store.write._shared_output import SharedOutput
-from hrrstream.store.write.sync._worker import Worker
+from hrrstream.store.write._worker import Worker
 from hrrstream.system._directory import Directory, temporary_name
 
 PACE_SECONDS = 2.0

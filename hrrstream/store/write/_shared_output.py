@@ -29,9 +29,9 @@ from hrrstream.store.write._process_directory import ProcessDirectory
 from hrrstream.store.write._reserve import DiskReserve
 from hrrstream.store.write._root import OutputRoot
 from hrrstream.store.write._rotation import rotate_directory
+from hrrstream.store.write._worker import Worker
 from hrrstream.store.write.sync._log import SyncLog
 from hrrstream.store.write.sync._unsynced import Unsynced
-from hrrstream.store.write.sync._worker import Worker
 from hrrstream.system._directory import Directory
 from hrrstream.system._presence import Presence
 

@@ -57,7 +57,7 @@ void Sorter::write(std::string_view bytes) {
   }
 }
 
-const char* Sorter::read(Run& run, size_t size) {
+const char* Sorter::read(SortedRun& run, size_t size) {
   while (run.buffer.size() - run.used < size) {
     run.buffer.erase(0, run.used);
     run.used = 0;
@@ -78,7 +78,7 @@ bool Sorter::later(uint32_t a, uint32_t b) const {
 }
 
 void Sorter::queue(uint32_t index) {
-  Run& run = runs_[index];
+  SortedRun& run = runs_[index];
   if (run.position == run.stop && run.used == run.buffer.size()) return;
   std::memcpy(&run.head, read(run, sizeof(Key)), sizeof(Key));
   heap_.push_back(index);
@@ -101,7 +101,7 @@ bool Sorter::next(Event& event) {
   }
   if (!heap_.empty()) {
     std::pop_heap(heap_.begin(), heap_.end(), [this](auto a, auto b) { return later(a, b); });
-    Run& run = runs_[given_ = heap_.back()];
+    SortedRun& run = runs_[given_ = heap_.back()];
     heap_.pop_back();
     event = {run.head.start, run.head.end, {read(run, run.head.size), run.head.size}};
     return true;

@@ -29,7 +29,7 @@ class Sorter {
     int64_t start, end;
     uint32_t offset, size;
   };
-  struct Run {
+  struct SortedRun {
     uint64_t position, stop;  // the part of the file still to be read
     std::string buffer = {};
     size_t used = 0;
@@ -39,7 +39,7 @@ class Sorter {
   void sort();
   void spill();
   void write(std::string_view bytes);
-  const char* read(Run& run, size_t size);
+  const char* read(SortedRun& run, size_t size);
   void queue(uint32_t run);
   bool later(uint32_t a, uint32_t b) const;
 
@@ -48,7 +48,7 @@ class Sorter {
   std::vector<Key> keys_;
   std::string payloads_;
   uint64_t file_size_ = 0;
-  std::vector<Run> runs_;
+  std::vector<SortedRun> runs_;
   std::vector<uint32_t> heap_;  // of runs, by their heads
   bool reading_ = false;
   size_t given_ = 0;

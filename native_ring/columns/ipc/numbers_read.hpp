@@ -7,7 +7,7 @@
 
 namespace hrrs {
 
-// Fills `out` exactly as libzstd would. Returns false for a frame of any other form, which the
+// Fills `out` with the content. Returns false for a frame of any other form, which the
 // caller must then give to libzstd.
 bool read_numbers_frame(std::string_view frame, std::span<char> out);
 

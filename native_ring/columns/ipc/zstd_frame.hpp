@@ -19,12 +19,13 @@ namespace hrrs {
 // The longest `unit` that can be repeated.
 inline constexpr size_t kMaxRepeatedBytes = 4096;
 
-// Each of these appends one frame, which declares its size. That must be from 1 to UINT32_MAX.
+// Each of these appends one frame, which declares the size of its content. The content must
+// have from 1 to UINT32_MAX bytes.
 void put_zeros_frame(Buffer& out, size_t size);
 void put_repeated_frame(Buffer& out, std::string_view unit, size_t times);
 void put_numbers_frame(Buffer& out, std::span<const int32_t> values);
 void put_numbers_frame(Buffer& out, std::span<const int64_t> values);
-// The bytes that `next_part` gives, as they are, until it gives none.
+// This stores the bytes that `next_part` gives, uncompressed, until it gives none.
 void put_stored_frame(Buffer& out, const std::function<std::string_view()>& next_part);
 
 }  // namespace hrrs

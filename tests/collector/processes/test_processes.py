@@ -25,15 +25,15 @@ import hrrstream as hs
 from hrrstream import _native
 from hrrstream.collector._limits import Limits
 from hrrstream.collector.processes import _monitor, _sampler
-from hrrstream.collector.processes._monitor import Monitor, Outlook
+from hrrstream.collector.processes._monitor import Monitor, Probes
 from hrrstream.collector.processes._reach import Reach
 from hrrstream.collector.processes._roster import Roster
 from hrrstream.collector.processes._sampler import SAMPLE_SECONDS
 from hrrstream.system import _procfs
 
 
-def collector_that_sees(output, outlook, **options):
-    return hs.Collector(output, own_process=False, **options)._with_limits(Limits(outlook=outlook))
+def collector_that_sees(output, probes, **options):
+    return hs.Collector(output, own_process=False, **options)._with_limits(Limits(probes=probes))
 
 
 def spans(output):
@@ -105,7 +105,7 @@ def test_exec_gives_each_program_a_row(tmp_path):
 
 
 def test_a_script_that_runs_exec_late_gets_its_new_command():
-    monitor = Monitor([], Outlook(), on_found=id, on_sample=lambda *_: None, on_ended=id)
+    monitor = Monitor([], Probes(), on_found=id, on_sample=lambda *_: None, on_ended=id)
     with started(["sh", "-c", "echo; read line; exec cat"]) as script:
         script.stdout.readline()
         watched = monitor.watch(script.pid)
@@ -119,7 +119,7 @@ def test_a_script_that_runs_exec_late_gets_its_new_command():
 
 def test_a_dormant_process_is_not_read_until_it_runs(monkeypatch):
     samples, reads, clock = [], [], [time.monotonic()]
-    probes = Outlook(status=lambda pid: reads.append(pid) or _procfs.status(pid))
+    probes = Probes(status=lambda pid: reads.append(pid) or _procfs.status(pid))
     monitor = Monitor(
         [], probes, on_found=id, on_sample=lambda _, x: samples.append(x), on_ended=id
     )
@@ -161,7 +161,7 @@ def test_kills_are_counted_past_those_that_are_kept_and_broken_pipes_are_none(tm
 
 def test_two_processes_with_one_key_do_not_stop_the_collector(tmp_path):
     """As when a pid namespace ends, and another takes its inode within one clock tick."""
-    collector = collector_that_sees(tmp_path, Outlook(key=lambda *_: _procfs.Key(1, 2, 3)))
+    collector = collector_that_sees(tmp_path, Probes(key=lambda *_: _procfs.Key(1, 2, 3)))
     with collector, started(["cat"]) as first, started(["cat"]) as second:
         collector._session.with_monitor(lambda x: (x.watch(first.pid), x.watch(second.pid)))
     assert collector.stats().warnings == []
@@ -207,7 +207,7 @@ def test_a_pid_that_comes_again(tmp_path):
 def test_an_id_is_not_freed_while_another_process_could_take_it(tmp_path):
     """One that gets a dead process's pid within the same clock tick looks just like it."""
     drain = mock.Mock(**{"sync.return_value": 0})
-    roster = Roster(drain, "here", [], Outlook(), Reach(tmp_path, []))
+    roster = Roster(drain, "here", [], Probes(), Reach(tmp_path, []))
     with started(["cat"]) as reused, started(["cat"]) as gone:
         both = [roster.monitor.watch(process.pid) for process in (reused, gone)]
         gone.communicate()
@@ -257,8 +257,8 @@ def test_many_short_processes_leak_nothing(tmp_path):
 def test_an_oom_kill_needs_evidence_for_each_death(tmp_path, kills, number, expected):
     counter = tmp_path / "memory.events"
     counter.write_text("oom 9\noom_kill 3\n")
-    ended, outlook = [], Outlook(oom_counter=lambda pid: str(counter))
-    monitor = Monitor([], outlook, on_found=id, on_sample=lambda *_: None, on_ended=ended.append)
+    ended, probes = [], Probes(oom_counter=lambda pid: str(counter))
+    monitor = Monitor([], probes, on_found=id, on_sample=lambda *_: None, on_ended=ended.append)
     with started(["cat"]) as first, started(["cat"]) as second:
         for process in (first, second):
             tell(process)
@@ -275,8 +275,8 @@ def test_an_oom_kill_needs_evidence_for_each_death(tmp_path, kills, number, expe
 
 def test_a_process_that_ends_without_a_pidfd_is_not_said_to_run_on(tmp_path):
     """As on old kernels, and when it is reaped just as it is found."""
-    outlook = Outlook(uses_pidfds=False, first_sample_seconds=3600)
-    with collector_that_sees(tmp_path, outlook) as collector, started(["cat"]) as child:
+    probes = Probes(uses_pidfds=False, first_sample_seconds=3600)
+    with collector_that_sees(tmp_path, probes) as collector, started(["cat"]) as child:
         collector._session.with_monitor(lambda monitor: monitor.watch(child.pid))
         child.communicate()
     assert collector._session.roster.left_running == []
@@ -285,7 +285,7 @@ def test_a_process_that_ends_without_a_pidfd_is_not_said_to_run_on(tmp_path):
 
 def test_an_unseen_process_keeps_its_rows_apart_across_a_slow_exec(tmp_path):
     """As in a sibling container, where only its rings tell of it."""
-    blind = Outlook(can_see=lambda: False)
+    blind = Probes(can_see=lambda: False)
     source = """
         import os, sys
         if sys.argv[1:]: input()
