@@ -58,8 +58,8 @@ struct FieldColumn {
   std::vector<int64_t> values;
 };
 
-// A packed field with this key holds all of a row's fields as JSON text. Only a scan that asks for
-// them gets such fields.
+// A packed field with this key holds all of a row's fields as JSON text. It is made only for a scan
+// that asks for it, and is never stored.
 inline constexpr uint32_t kUnparsedArgs = 0;
 
 // What many rows share. No key appears twice among its fields.

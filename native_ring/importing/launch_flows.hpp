@@ -31,9 +31,8 @@ class LaunchFlows {
   }
   ScratchBytes& details() { return details_; }
 
-  // Removes the flows that tell no more than the correlation ids of the events above `after` do.
-  // A whole flow is kept unless both a launch and its work have its id, and a half unless either
-  // has.
+  // Removes the flows that tell no more than the correlation ids of the events above `after` do. A
+  // flow goes if both a launch and its work have its id. If it lacks an end, one of them is enough.
   void drop_correlated(uint64_t after);
 
  private:

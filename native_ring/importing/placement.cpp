@@ -192,9 +192,16 @@ void Placement::follow_flows(References& references) {
   for (uint64_t index = 1; index < points.size(); ++index) {
     FlowPoint from = points.get(index - 1), to = points.get(index);
     const bool same_id = from.family == to.family && from.id == to.id;
-    // Within one tick of the trace's clock, the file may have a flow's end before its start.
-    if (same_id && from.ts == to.ts && !is_open && from.ends && to.starts && !from.starts &&
-        !to.ends) {
+    // Within one tick of the trace's clock, the file may have a flow's end before its start. If
+    // that start leads on to another point, the end is that of a flow from before the trace
+    // instead.
+    const auto leads_on = [&] {
+      if (index + 1 == points.size()) return false;
+      const FlowPoint next = points.get(index + 1);
+      return next.family == to.family && next.id == to.id && !next.starts;
+    };
+    const bool is_reversed = from.ends && to.starts && !from.starts && !to.ends;
+    if (same_id && from.ts == to.ts && !is_open && is_reversed && !leads_on()) {
       std::swap(from, to);
       points.set(index, to);
     }
@@ -214,7 +221,8 @@ void Placement::follow_flows(References& references) {
   }
 }
 
-// Flows can go round in a circle, and parents must not.
+// Flows can go round in a circle, and parents must not. A very long chain is taken for a circle, to
+// keep the time linear. The flow then stays a link.
 bool Placement::may_descend(uint64_t place, uint64_t ancestor) const {
   constexpr int kMostGenerations = 1024;
   for (int generation = 0; place && place != ancestor && generation < kMostGenerations;

@@ -1,5 +1,6 @@
 """The `stack` source, and how `status` and the report show stacks and crashes."""
 
+import itertools
 import json
 import os
 import re
@@ -14,7 +15,7 @@ from helpers import HRRSTREAM, cli, need_program, python_program, wait_until
 import hrrstream as hs
 from hrrstream.sources.collector._stack import StackObserver
 from hrrstream.sources.collector._stack_schedule import Schedule, TimeBudget
-from hrrstream.system import _stacks
+from hrrstream.system import _image, _stacks
 from hrrstream.system._stacks import refusal_by_yama
 
 # One job holds every case, so that the tests wait for the five seconds only twice.
@@ -199,6 +200,11 @@ def test_a_process_that_has_not_run_is_not_read_again(monkeypatch):
                 observer._read_those_due()
 
         observer.seen(hs.Process(process=1, host="here", pid=job.pid), job.pid)
+        # The first look finds nothing, as when the collector is out of descriptors.
+        looks, mapped_files = itertools.count(), _image.mapped_files
+        monkeypatch.setattr(
+            _image, "mapped_files", lambda pid: mapped_files(pid) * bool(next(looks))
+        )
         read_twice()
         tell(job)
         read_twice()

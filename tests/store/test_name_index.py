@@ -116,6 +116,14 @@ def test_rows_that_replace_those_which_a_power_cut_took_are_found(tmp_path, monk
     assert found(tmp_path / "cut") == [2]
 
 
+def test_the_index_of_a_deleted_file_is_not_taken_for_its_successors(tmp_path):
+    first, late, last = batches(3, {1}, ended=False)
+    store(tmp_path, [first, last])
+    next(tmp_path.glob("*/*/events-0.hrrz")).unlink()
+    store(tmp_path, [late])
+    assert found(tmp_path) == [1]
+
+
 def test_rotation_counts_the_index_and_deletes_it_with_its_file(tmp_path):
     store(tmp_path, batches(600, ()), max_bytes=128 << 10)
     indexed = {path.with_suffix("") for path in tmp_path.glob("*/*/*.names")}

@@ -19,7 +19,7 @@ _FEWEST_EVENTS_A_PROCESS = 20_000
 def in_background(
     selection: Selection, read: Callable[[Selection], _T]
 ) -> Iterator[Callable[[], _T]]:
-    """Gives a function that waits for what `read` returns. The threads share only the files.
+    """Gives a function that waits for what `read` returns.
 
     Leaving early, as on Ctrl-C, stops `read` at its next batch.
     """

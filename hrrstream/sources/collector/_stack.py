@@ -36,7 +36,7 @@ class _Target:
         """The frames in each thread's last row."""
         self.stored_at_move = 0
         self.read_at: tuple[int | None, int] | None = None
-        """Its CPU time and its count of moves before the last scheduled reading that succeeded."""
+        """Its CPU time and its count of moves before the last scheduled reading with stacks."""
         self.failures = 0
         self.is_reported = False
         self.reading = threading.Lock()
@@ -107,8 +107,9 @@ class StackObserver(Observer):
             try:
                 # Each reading starts py-spy, and a process that has not run has the same stacks.
                 if state[0] is None or state != target.read_at:
-                    _, changed = self._read(target, native=False)
-                target.failures, target.read_at = 0, state
+                    rows, changed = self._read(target, native=False)
+                    target.read_at = state if rows else None
+                target.failures = 0
             except UnreadableError as error:
                 # A running process can change under the reader, so one failure says little.
                 target.failures += 1

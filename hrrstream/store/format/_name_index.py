@@ -18,7 +18,7 @@ from hrrstream.store.format._raw_file import RawFile
 _ROWS_AN_ENTRY = 1 << 18
 # A file with fewer rows is quickly read, and an index would take another block of the disk.
 _FEWEST_ROWS = 1 << 15
-# A collector holds an unfinished entry for each of its processes.
+# This bounds memory, since each file that is being written has an unfinished entry.
 _MOST_OUTLINE_BYTES = 256 << 10
 _MAGIC = b"HRRN"
 _ENTRY = struct.Struct("<4sHxxqI")

@@ -89,6 +89,7 @@ class Loader:
             return True
         if file not in self._ruled_out:
             self._ruled_out[file] = self._scan.ruled_out(file.outlines())
+        # This also skips the batches without rows, which a condition has no use for.
         if not self._ruled_out[file].absent(extent.first_seq, extent.next_seq):
             return False
         if self._clock:

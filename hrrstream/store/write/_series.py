@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hrrstream.model._batch import Batch
 from hrrstream.model._ranges import Ranges
-from hrrstream.store.format._layout import events_files_in, index_file
+from hrrstream.store.format._layout import events_files_in, index_file, name_index_file
 from hrrstream.store.read._events_file import ignore, open_events
 from hrrstream.store.read._stored_directory import open_directory
 from hrrstream.store.write._appender import Appender, FileFormat
@@ -34,6 +34,8 @@ class FileSeries:
                 orphan = index_file(self.next_number, format.suffix)
                 if directory.check(orphan):
                     directory.remove(orphan)
+            # Its writer may have died while deleting a file of this number, whose rows were others.
+            directory.remove(name_index_file(self.next_number, format.suffix))
             stored = open_directory(directory.path) if numbers else None
             rows = 0
             for file in stored.files if stored else ():

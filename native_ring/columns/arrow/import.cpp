@@ -342,7 +342,8 @@ class Importer {
     values.resize(unparsed_.size());
     std::iota(values.begin(), values.end(), int64_t(table.packed.size()));
     size_t bytes = table.packed.bytes.size();
-    std::vector<uint32_t> twins(table.shapes.size());  // Each has that field. None is shape 0.
+    // For each shape, its copy that has this field, or 0 until there is one.
+    std::vector<uint32_t> twins(table.shapes.size());
     for (const uint32_t at : unparsed_) {
       bytes += args.text(rows_[at]).size();
       table.packed.ends.push_back(uint32_t(bytes));

@@ -190,8 +190,8 @@ void join_planes(std::span<const Plane> planes, Transform transform, uint64_t ba
   for (size_t plane = 0; plane < planes.size(); ++plane) {
     if (!planes[plane].bytes) constants |= uint64_t{planes[plane].constant} << 8 * plane;
   }
-  if (std::ranges::none_of(planes,
-                           &Plane::bytes)) {  // A thread's id is constant, and span ids count up.
+  // Often no plane varies: a thread's id is constant, and span ids count up.
+  if (std::ranges::none_of(planes, &Plane::bytes)) {
     const uint64_t word = base + (transform == Transform::zigzag ? unzigzag(constants) : constants);
     const uint64_t step = transform == Transform::offset ? 0 : word;
     return vectorized([=] {

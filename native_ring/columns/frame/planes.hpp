@@ -32,7 +32,7 @@ Range step_range(std::span<const uint32_t> values);
 bool has_zero(std::span<const int64_t> values);
 // Returns whether all of the values fit.
 bool append_narrowed(std::span<const int64_t> values, std::vector<uint32_t>& to);
-// Writes each value less one, and returns whether that was negative for none.
+// Writes each value less one, and returns false if any result is negative.
 bool copy_less_one(std::span<const int64_t> values, int64_t* to);
 
 // Writes byte p of the i-th stored word to planes[p * values.size() + i], for each p < width.

@@ -185,10 +185,11 @@ def test_the_ends_of_flows_at_one_instant_may_come_in_any_order(tmp_path):
     events = [event("X", name, 0, 100, tid=n) for n, name in enumerate("abc", 1)]
     events += reversed(flow(1, (10, 1), (10, 2)))
     events += flow(2, (20, 2), (30, 3)) + flow(2, (30, 3), (40, 1))  # The id is used again.
+    events += flow(3, (0, 1), (50, 2))[1:] + flow(3, (50, 1), (60, 3))  # One began earlier.
     result = load(tmp_path, events)
     links = [record for record in result.records if record.kind == "link"]
     ends = [result.parent(x).name + result.by_id(x.process, x.id).name for x in links]
-    assert (ends, len(result.records)) == (["ab", "bc", "ca"], 6)
+    assert (ends, len(result.records)) == (["ab", "bc", "ca", "ac"], 8)
 
 
 def test_counters_and_every_other_phase(tmp_path):
