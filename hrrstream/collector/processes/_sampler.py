@@ -1,5 +1,6 @@
 """One process's CPU, memory and I/O, and when to read them next."""
 
+import signal
 import time
 
 from hrrstream.system import _procfs
@@ -61,7 +62,9 @@ class Sampler:
             readings["rss_bytes"] = status.rss_bytes
         if moved := _procfs.io_bytes(self._pid):
             readings["read_bytes"], readings["write_bytes"] = moved
-        if status.stopped or "stopped" in self._readings:
+        # SIGKILL wakes a stopped process, but only to die, which can take seconds with a GPU.
+        is_killed = status.wait_status == signal.SIGKILL
+        if status.stopped or ("stopped" in self._readings and not is_killed):
             readings["stopped"] = int(status.stopped)
         changed = {name: x for name, x in readings.items() if self._readings.get(name) != x}
         self._readings |= changed

@@ -145,6 +145,25 @@ def test_a_dormant_process_is_not_read_until_it_runs(monkeypatch):
     monitor.close()
 
 
+@pytest.mark.parametrize(
+    ("first", "readings"), [((), [1]), ((signal.SIGTERM, signal.SIGCONT), [1, 0])]
+)
+def test_a_process_that_is_killed_while_stopped_never_seems_to_have_gone_on(first, readings):
+    samples = []
+    monitor = Monitor(
+        [], Probes(), on_found=id, on_sample=lambda _, x: samples.append(x), on_ended=id
+    )
+    with started(["cat"]) as cat:
+        stop(cat)
+        monitor.measure(watched := monitor.watch(cat.pid))
+        for number in first or [signal.SIGKILL]:
+            os.kill(cat.pid, number)
+        wait_until(lambda: state_of(cat.pid) == "Z")
+        monitor.end(watched)
+    monitor.close()
+    assert [x["stopped"] for x in samples if "stopped" in x] == readings
+
+
 def test_kills_are_counted_past_those_that_are_kept_and_broken_pipes_are_none(tmp_path):
     source = """
         import os, signal, hrrstream as hs
