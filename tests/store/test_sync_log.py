@@ -1,5 +1,6 @@
 """One sync covers many slow processes, and a power cut takes no more for that."""
 
+import errno
 import json
 import os
 import shutil
@@ -222,6 +223,28 @@ def test_a_sink_that_was_behind_gets_the_rows_between_the_logged_ones_too(tmp_pa
     repair(cut)
     for path in cut.glob("*/pid-*/events-0.jsonl"):
         assert [json.loads(x)["seq"] for x in path.read_text().splitlines()] == list(range(3002))
+
+
+def test_the_log_is_kept_for_a_file_whose_sync_failed(tmp_path, disk, monkeypatch):
+    def sync(descriptor):
+        if os.readlink(f"/proc/self/fd/{descriptor}").endswith(".hrrz"):
+            raise OSError(errno.EIO, "Input/output error")
+        disk._sync(descriptor)
+
+    said = []
+    with Collecting(disk.output, ["archive"]) as sinks:
+        sinks.second(SECONDS[0])
+        monkeypatch.setattr(sinks.shared, "_warn", said.append)
+        monkeypatch.setattr(os, "fdatasync", sync)
+        for batches in SECONDS[1:3]:
+            sinks.second(batches)
+        for _ in range(2 * PROCESSES):
+            sinks.second([])
+        assert sorted_rows(disk.after_power_cut(tmp_path / "cut")) == rows_until(3)
+        for batches in SECONDS[3:30]:
+            sinks.second(batches)
+    assert "Input/output error" in said[0] and len([*disk.output.glob("*/sync-*")]) == 2
+    assert sorted_rows(disk.output) == rows_until(30) and not read(disk.output)[1]
 
 
 def test_files_are_synced_themselves_if_the_log_cannot_be_written(tmp_path, disk):

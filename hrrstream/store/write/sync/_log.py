@@ -22,6 +22,8 @@ File = tuple[ProcessDirectory, str]
 
 _SEGMENT_BYTES = 8 << 20
 _WRITES_A_SEGMENT = 8
+# On a disk whose syncs keep failing, the segments that are left behind must not fill it.
+_MOST_KEPT = 2
 # Linux writes a file back after about this long anyway, which leaves its sync little to do.
 _SEGMENT_SECONDS = 30.0
 
@@ -34,6 +36,8 @@ class _Segment:
         self.began = time.monotonic()
         self.files: dict[File, None] = {}
         """The files that have batches in this segment and have not been synced since."""
+        self.is_needed = False
+        """It may hold the only durable copy of some batches, since their file's sync failed."""
 
 
 class SyncLog:
@@ -49,7 +53,7 @@ class SyncLog:
         self._numbers = itertools.count()
         self._newer: _Segment | None = None
         self._older: _Segment | None = None
-        self._older_files = 0
+        self._older_files = self._kept = 0
         self._links = 0
         """The link count of a segment that still exists: 1, or 0 where links are not counted."""
 
@@ -87,6 +91,11 @@ class SyncLog:
     def all_files(self) -> list[File]:
         return [file for segment in (self._older, self._newer) if segment for file in segment.files]
 
+    def note_failed(self, files: list[File]) -> None:
+        """Linux drops the pages that it could not write, so a later sync would prove nothing."""
+        for segment in filter(None, (self._older, self._newer)):
+            segment.is_needed |= any(file in segment.files for file in files)
+
     def note_synced(self, files: list[File]) -> None:
         for segment in filter(None, (self._older, self._newer)):
             for file in files:
@@ -119,5 +128,8 @@ class SyncLog:
     def _delete(self, segment: _Segment) -> None:
         with contextlib.suppress(OSError):
             os.close(segment.descriptor)
+        if segment.is_needed and self._kept < _MOST_KEPT:
+            self._kept += 1
+            return
         with contextlib.suppress(OSError, WriteRefused), self._root.child(self._host) as host:
             host.remove(segment.name)

@@ -5,6 +5,7 @@ has got since its last sync is in the sync log.
 """
 
 import contextlib
+import errno
 import os
 import threading
 from collections import defaultdict
@@ -92,13 +93,16 @@ class Unsynced:
         for directory, name in files:
             by_directory[directory].append(name)
         for directory, names in by_directory.items():
-            with (
-                self._reporting("sync"),
-                contextlib.suppress(FileNotFoundError),
-                directory.open() as opened,
-            ):
-                for name in sorted(names, reverse=True):
-                    _sync_entry(opened.descriptor, name)
+            with self._reporting("sync"), contextlib.suppress(FileNotFoundError):
+                try:
+                    with directory.open() as opened:
+                        for name in sorted(names, reverse=True):
+                            _sync_entry(opened.descriptor, name)
+                except OSError as error:
+                    # Some file systems cannot sync a directory.
+                    if error.errno not in (errno.ENOENT, errno.EINVAL):
+                        self._log.note_failed([(directory, name) for name in names])
+                    raise
         for name in (*hosts, ".") if hosts else ():
             with self._reporting("sync"):
                 _sync_entry(self._root.descriptor, name)
