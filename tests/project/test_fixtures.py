@@ -11,6 +11,7 @@ from helpers import ROOT, cli
 
 import hrrstream as hs
 from hrrstream.store.format._layout import VERSION
+from hrrstream.store.format._manifest import RankRun
 
 FIXTURES = ROOT / "tests/project/fixtures"
 KINDS_1 = FIXTURES / "kinds-1"
@@ -128,6 +129,19 @@ def test_format_1_time_index_and_sync_log(tmp_path):
     (file,) = capture._inventory.recordings[0].directories[0].files
     total = next(file.scan(pytest.fail, lambda _: True))
     assert (total.first_seq, total.next_seq, total.rows) == (0, 127, 127)  # One batch has no rows.
+
+
+def test_format_1_name_index_and_what_the_manifest_knows_of_rows(tmp_path):
+    subprocess.run(["tar", "-xf", FIXTURES / "indexed-1.tar.gz", "-C", tmp_path], check=True)
+    capture = hs.open(tmp_path / "run")
+    (directory,) = capture._inventory.recordings[0].directories
+    entries = [(seq, x.next_seq, x._table.names()) for seq, x in directory.files[0].outlines()]
+    assert entries == [(0, 300_000, ["tick"]), (300_000, 300_002, ["save", "OSError"])]
+    assert directory.manifest.crashes == [300_001]
+    assert directory.manifest.latest_rank == RankRun(3, 0, 300_002)
+    saves = capture.sql("select seq from events where category = 'io' and rank = 3")
+    assert saves.fetchall() == [(300_000,)]
+    assert capture.sql("select count(*) from events").fetchall() == [(300_002,)]
 
 
 def test_format_1_import(tmp_path):
