@@ -83,6 +83,7 @@ def test_long_answers_stream_whole(run):
         ("selec 1", 2, "syntax error"),
         ("select duration from events", 2, '"duration" not found'),
         ("from event", 2, "events"),
+        ("from spans", 2, "spans does not exist! (`hrrstream query --help`"),
         (" ", 2, "empty"),
         ("select name::int from events", 1, "Conversion Error"),
         ("select 'KeyboardInterrupt'::int", 1, "Conversion Error"),

@@ -21,6 +21,8 @@ from hrrstream.model._text import valid_text
 
 # What a signal's handler raises inside a table's stream comes back only as text.
 _SIGNALLED = re.compile(r"failed.*: (?:KeyboardInterrupt|SystemExit: (\d+))")
+# For an unknown table, DuckDB suggests the nearest name, which is mostly one from its own catalog.
+_FOREIGN_TABLE = re.compile(r' Did you mean "(?!(?:events|processes)")[^"]*"\?')
 # Pushdown uses a private class of these DuckDB releases. The job's environment chooses the release,
 # so the others must work too, if more slowly.
 _WITH_PUSHDOWN = re.compile(r"2\.0\.[1-9]\d*")
@@ -137,6 +139,7 @@ def explained() -> Iterator[None]:
         if isinstance(
             error, duckdb.ParserException | duckdb.BinderException | duckdb.CatalogException
         ):
+            message = _FOREIGN_TABLE.sub("", message) if "Table with name" in message else message
             hint = "`hrrstream query --help` lists the tables and columns"
             raise UsageError(f"{message} ({hint})") from None
         raise Error(message) from None

@@ -25,6 +25,15 @@ def test_a_directory_with_other_things_in_it(tmp_path):
     assert not list((tmp_path / "run").glob(".import*"))
 
 
+def test_many_files_are_told_of_in_one_line(tmp_path):
+    for n in range(12):
+        write(tmp_path / "in" / f"{n:02}.json", [event("E", "stray", n, pid=n + 1)])
+    first, _ = cli("import", tmp_path / "in", "-o", tmp_path / "run").stderr.splitlines()
+    assert first.endswith(
+        "00.json and 11 more: Chrome trace; ends without a beginning, kept as marks: 12"
+    )
+
+
 def test_a_failure_leaves_nothing_and_an_occupied_output_is_kept(tmp_path):
     good, bad = write(tmp_path / "good", kineto()), write(tmp_path / "bad", b"\x00\x01\xff" * 99)
     result = cli("import", good, bad, "-o", tmp_path / "new" / "run", status=1)
