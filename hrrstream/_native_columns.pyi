@@ -18,6 +18,8 @@ _StatsRow: TypeAlias = tuple[str, str, int, int, int, int | None, int | None, di
 
 class DamagedContent(ValueError): ...
 
+_ArgsOfInterest = tuple[Sequence[str], Sequence[str], bool]
+
 class Table:
     """One process's rows as typed columns. It never changes; methods give new tables."""
 
@@ -117,7 +119,7 @@ def ipc_body(
 def empty_table(first_seq: int, /) -> Table: ...
 def concat_tables(tables: list[Table], /) -> Table: ...
 def read_content(
-    main: bytes, noise: bytes, declared_rows: int, columns: int, /
+    main: bytes, noise: bytes, declared_rows: int, columns: int, args: _ArgsOfInterest | None
 ) -> tuple[bytes, Table, Table]:
     """The description, rows and open spans. Raises DamagedContent."""
 
@@ -160,8 +162,7 @@ def import_array(
     array: object,
     columns: int = ...,
     row_mask: bytes | None = None,
-    args: tuple[Sequence[str], Sequence[str]] | None = None,
-    keep_unparsed: bool = False,
+    args: _ArgsOfInterest | None = None,
     first_seq: int = 0,
     outline: Table | None = None,
 ) -> Table:

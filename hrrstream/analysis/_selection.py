@@ -5,6 +5,8 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Self, TypeVar
 
+from msgspec.structs import replace
+
 from hrrstream.analysis._capture import SqlCapture
 from hrrstream.analysis._caveats import losses, missing_ranks
 from hrrstream.model._batch import Batch
@@ -29,6 +31,7 @@ class Selection:
         """A timeline sorts a process through a scratch file if its events exceed these bytes."""
         self.advance: Callable[[float], None] = lambda rows: None
         """It is called with the number of rows just read, for the progress bar."""
+        self.readers = Scan().readers
 
     @functools.cached_property
     def processes(self) -> list[Process]:
@@ -84,7 +87,7 @@ class Selection:
 
     def batches_in(self, recording: Recording, scan: Scan | None = None) -> Iterator[Batch]:
         wanted = self.filter
-        scan = scan and scan.adding(wanted.columns())
+        scan = scan and replace(scan.adding(wanted.columns()), readers=self.readers)
         for batch in recording.batches(start_ts=wanted.start_ts, end_ts=wanted.end_ts, scan=scan):
             self.advance(len(batch))
             if len(batch := batch._filter(wanted)):

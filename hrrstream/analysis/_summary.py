@@ -15,6 +15,7 @@ from hrrstream.analysis._selection import Selection
 from hrrstream.model._batch import Batch
 from hrrstream.model._categories import BURST, PROCESS, names_collective
 from hrrstream.model._filter import Filter
+from hrrstream.model._frame import ArgsOfInterest
 from hrrstream.model._roles import serves_another
 from hrrstream.model._schema import COLUMNS
 from hrrstream.model._structs import Process
@@ -40,7 +41,7 @@ _FOREVER = 2**63 - 1
 _MOST_ROWS = 250_000
 _LEAST_ROWS_AN_OWNER = 1000
 # What native_ring/analysis/summary.cpp reads.
-_SCAN = Scan(frozenset(COLUMNS) - {"tid", "external", "value"}, args_of=((BURST,), ()))
+_SCAN = Scan(frozenset(COLUMNS) - {"tid", "external", "value"}, args_of=ArgsOfInterest((BURST,)))
 _communicates = functools.lru_cache(maxsize=4096)(names_collective)
 
 

@@ -17,11 +17,12 @@ from hrrstream.diagnosis._digest import (
 )
 from hrrstream.model import _categories as categories
 from hrrstream.model._batch import Batch
+from hrrstream.model._frame import ArgsOfInterest
 from hrrstream.model._structs import Process
 from hrrstream.store.read._scan import Scan
 
 _MOST_KEPT = 4096
-SCAN = Scan(args_of=(tuple(_native.DIGEST_KEYS), tuple(EVIDENCE_CATEGORIES)))
+SCAN = Scan(args_of=ArgsOfInterest(tuple(_native.DIGEST_KEYS), tuple(EVIDENCE_CATEGORIES)))
 """The columns and fields that a Digester reads, including those of rows that it keeps whole."""
 
 

@@ -17,6 +17,7 @@ from hrrstream.model._batch import Batch
 from hrrstream.model._categories import CRASH, STACK
 from hrrstream.model._coalesce import cut_by_time
 from hrrstream.model._filter import Filter
+from hrrstream.model._frame import ArgsOfInterest
 from hrrstream.model._structs import Process
 from hrrstream.store.format._layout import holds_capture, is_excerpt
 from hrrstream.store.read._capture import StoredCapture
@@ -33,7 +34,7 @@ NOT_STORED = "they are not in the capture's files"
 # was written before them or by an earlier release.
 _ROWS_FOR_CRASHES, _ROWS_FOR_STACKS = 2_000_000, 100_000_000
 _ROWS_A_BATCH_COSTS = 5000
-_STATE_SCAN = Scan(args_of=((), (CRASH, STACK)))
+_STATE_SCAN = Scan(args_of=ArgsOfInterest(categories=(CRASH, STACK)))
 _TURN_NS = 250_000_000
 
 

@@ -14,6 +14,7 @@ from hrrstream.model._errors import Error, UsageError
 from hrrstream.model._filter import Filter
 from hrrstream.model._frame import (
     ALL_COLUMNS,
+    ArgsOfInterest,
     Bytes,
     Description,
     FrameContent,
@@ -99,8 +100,10 @@ class Batch:
         return cls._from_content(FrameContent(frame))
 
     @classmethod
-    def _from_content(cls, content: FrameContent, columns: int = ALL_COLUMNS) -> Batch:
-        description, table, open_table = content.read(columns)
+    def _from_content(
+        cls, content: FrameContent, columns: int = ALL_COLUMNS, args: ArgsOfInterest | None = None
+    ) -> Batch:
+        description, table, open_table = content.read(columns, args)
         identity = (description.process, description.collector, description.sequence)
         return cls(table, *identity, open_table=open_table, final=content.header.final)
 

@@ -4,7 +4,7 @@ import collections
 import struct
 import zlib
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import zstandard
@@ -14,6 +14,16 @@ from hrrstream.model._errors import Error, UsageError
 from hrrstream.model._structs import Process, check_numbers, with_valid_text
 
 Bytes: TypeAlias = bytes | bytearray | memoryview
+
+
+class ArgsOfInterest(NamedTuple):
+    """Marks and ended spans that have none of these field keys and categories need no `args`."""
+
+    keys: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    keep_unparsed: bool = False
+    """They keep them after all, perhaps as JSON that only native code's `TraceRows` can read."""
+
 
 MAJOR, MINOR = 1, 0
 MAX_ROWS = 2**22
@@ -199,7 +209,9 @@ class FrameContent:
         except _DAMAGE as error:
             raise DamagedFrame(f"the frame is damaged: {error}") from None
 
-    def read(self, columns: int = ALL_COLUMNS) -> tuple[Description, _native.Table, _native.Table]:
+    def read(
+        self, columns: int = ALL_COLUMNS, args: ArgsOfInterest | None = None
+    ) -> tuple[Description, _native.Table, _native.Table]:
         """The description, rows and open spans. `columns` has a bit for each column to decode.
 
         With none, the rows' table has only their shapes.
@@ -207,7 +219,7 @@ class FrameContent:
         declared = self.header.rows if columns else 0
         try:
             packed, rows, open_spans = _native.read_content(
-                self._main, self._noise, declared, columns
+                self._main, self._noise, declared, columns, args
             )
             description = _description_decoder.decode(packed)
             check_numbers(description.process)

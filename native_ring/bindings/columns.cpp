@@ -114,10 +114,12 @@ nb::tuple write_content(ContentWriter& writer, const nb::bytes& description, con
 }
 
 nb::tuple read_content(const nb::bytes& main, const nb::bytes& noise, size_t declared_rows,
-                       uint32_t columns) {
+                       uint32_t columns, const ArgsTuple& args) {
+  const std::optional<ArgsOfInterest> interest = args_of_interest(args);
   const std::string_view main_view = to_view(main), noise_view = to_view(noise);
   Frame frame = over_rows(declared_rows, [&] {
-    return read_frame(main_view, noise_view, kMaxDecodedBytes, {columns});
+    return read_frame(main_view, noise_view, kMaxDecodedBytes, {columns},
+                      interest ? &*interest : nullptr);
   });
   return nb::make_tuple(to_bytes(frame.description),
                         share_scanned(std::move(frame.rows), {columns}),
@@ -199,7 +201,8 @@ void bind_columns(nb::module_& module) {
   });
   module.def("concat_tables", concat_tables);
 
-  module.def("read_content", read_content);
+  module.def("read_content", read_content, "main"_a, "noise"_a, "declared_rows"_a, "columns"_a,
+             "args"_a.none());
   module.def("allow_vector_instructions", allow_vector_instructions);
   bind_arrow(module);
   bind_ipc(module);

@@ -4,7 +4,10 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 #include "columns/scan/column_set.hpp"
 #include "columns/table.hpp"
@@ -21,6 +24,15 @@ inline nanobind::bytes to_bytes(std::string_view view) {
 }
 inline std::string_view to_view(const nanobind::bytes& bytes) {
   return {bytes.c_str(), bytes.size()};
+}
+
+// Keys, categories, and whether to keep the rest unparsed.
+using ArgsTuple =
+    std::optional<std::tuple<std::vector<std::string>, std::vector<std::string>, bool>>;
+
+inline std::optional<ArgsOfInterest> args_of_interest(const ArgsTuple& args) {
+  if (!args) return std::nullopt;
+  return ArgsOfInterest{get<0>(*args), get<1>(*args), get<2>(*args)};
 }
 
 inline ColumnId column_numbered(size_t number) {

@@ -1,5 +1,4 @@
 // The capsules of Arrow's PyCapsule interface.
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -104,7 +103,6 @@ struct Stream {
 };
 
 using Columns = std::optional<std::vector<size_t>>;
-using Texts = std::vector<std::string>;
 
 ArrowLayout layout_of(const Columns& columns) {
   if (!columns) return ArrowLayout::whole();
@@ -115,14 +113,12 @@ ArrowLayout layout_of(const Columns& columns) {
 
 std::shared_ptr<Table> import_capsules(nb::handle schema_capsule, nb::handle array_capsule,
                                        uint32_t columns, const std::optional<nb::bytes>& row_mask,
-                                       const std::optional<std::pair<Texts, Texts>>& args,
-                                       bool keep_unparsed, int64_t first_seq,
+                                       const ArgsTuple& args, int64_t first_seq,
                                        const Table* outline) {
   const auto& schema = inside<ArrowSchema>(schema_capsule);
   const auto& array = inside<ArrowArray>(array_capsule);
-  ImportOptions options{{columns}, {}, {}, first_seq, outline};
+  ImportOptions options{{columns}, {}, args_of_interest(args), first_seq, outline};
   if (row_mask) options.row_mask = to_view(*row_mask);
-  if (args) options.args = ArgsOfInterest{args->first, args->second, keep_unparsed};
   return over_rows(size_t(array.length),
                    [&] { return share_scanned(import_array(schema, array, options), {columns}); });
 }
@@ -157,8 +153,8 @@ void bind_arrow(nb::module_& module) {
     return over_rows(table.rows(), [&] { return piece_ends(table, max_bytes); });
   });
   module.def("import_array", import_capsules, "schema"_a, "array"_a, "columns"_a = ColumnSet().bits,
-             "row_mask"_a = nb::none(), "args"_a = nb::none(), "keep_unparsed"_a = false,
-             "first_seq"_a = 0, "outline"_a = nb::none());
+             "row_mask"_a = nb::none(), "args"_a = nb::none(), "first_seq"_a = 0,
+             "outline"_a = nb::none());
 }
 
 }  // namespace hrrs

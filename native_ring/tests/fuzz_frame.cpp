@@ -89,14 +89,17 @@ void check_table(const Table& table) {
 }
 
 void check_content(std::string_view main, std::string_view noise) {
-  Frame frame;
-  try {
-    frame = read_frame(main, noise, kBudget);
-  } catch (const Damaged&) {
-    return;
+  const ArgsOfInterest few{{"a"}, {"user"}};
+  for (const ArgsOfInterest* args : {&few, static_cast<const ArgsOfInterest*>(nullptr)}) {
+    Frame frame;
+    try {
+      frame = read_frame(main, noise, kBudget, {}, args);
+    } catch (const Damaged&) {
+      continue;
+    }
+    check_table(frame.rows);
+    check_table(frame.open_spans);
   }
-  check_table(frame.rows);
-  check_table(frame.open_spans);
 }
 
 void check_values(std::string_view input) {

@@ -17,16 +17,18 @@ from hrrstream._native import read_numbers_frame
 from hrrstream.analysis._selection import Selection
 from hrrstream.analysis._summary import summarize
 from hrrstream.analysis.sql._connection import connect
-from hrrstream.diagnosis._digester import Budget, Digester
 from hrrstream.diagnosis._history import digest_selection
 from hrrstream.live._stored import current_states
 from hrrstream.model._filter import Filter
+from hrrstream.model._frame import ArgsOfInterest
 from hrrstream.store.format import _name_index
 from hrrstream.store.format._arrow import RecordBatch, arrow_header
 from hrrstream.store.format._clocks import Clock, write_clock
 from hrrstream.store.format._manifest import RankRun
 from hrrstream.store.format._raw_file import RawFile
+from hrrstream.store.read import _loader
 from hrrstream.store.read._events_file import ignore, open_events
+from hrrstream.store.read._scan import Decoder, Scan
 from hrrstream.transfer._writer import CaptureWriter
 
 pytestmark = pytest.mark.filterwarnings("error::hrrstream.CaptureWarning")
@@ -298,16 +300,36 @@ def test_a_manifest_vouches_only_for_rows_that_every_sink_gave_one_rank():
             assert all(ranks.get(seq) == {run.rank} for seq in range(run.first_seq, run.next_seq))
 
 
-def test_summary_and_digest_of_arrow_files_lack_nothing(captures):
-    archive, arrow = (Selection(hs.open(captures / sink)) for sink in SUFFIXES)
-    assert summarize(arrow) == summarize(archive)
-    assert current_states(arrow.capture) == current_states(archive.capture)
-    assert [gpu["bursts"] > 0 for gpu in summarize(arrow).gpus] == [True, True]
-    for owner, digest in zip(archive.processes, digest_selection(arrow), strict=True):
-        digester = Digester(owner, Budget.shared_by(2))
-        for each in archive.batches(owner):
-            digester.add(each)
-        assert digest == digester.finish() and digest.marks and digest.unfinished
+def analyses(path):
+    selection = Selection(hs.open(path))
+    return summarize(selection), current_states(selection.capture), digest_selection(selection)
+
+
+@pytest.mark.parametrize("sink", SUFFIXES)
+def test_analyses_lack_nothing_for_the_columns_and_fields_that_they_skip(
+    captures, monkeypatch, sink
+):
+    summary, _, digests = found = analyses(captures / sink)
+    assert [gpu["bursts"] > 0 for gpu in summary.gpus] == [True, True]
+    assert all(digest.marks and digest.unfinished for digest in digests)
+    monkeypatch.setattr(_loader, "Decoder", lambda _, *rest: Decoder(Scan(), *rest))
+    assert found == analyses(captures / sink)
+
+
+def test_a_frame_gives_only_the_fields_that_some_row_of_interest_has():
+    rows = [span("plain", n, 1, args={"a": n, "shared": n}) for n in range(40)]
+    rows += [
+        span("keyed", 0, 1, args={"key": 1, "shared": 2}),
+        span("open", 0, None, args={"b": 3}),
+    ]
+    rows += [
+        row("mark", "m", 0, "stack", args={"c": 4}),
+        row("counter", "c", 0, value=1, args={"d": 5}),
+    ]
+    frame = batch(rows, process(1), "c", 0, 0, False).encode()
+    read = Decoder(Scan(args_of=ArgsOfInterest(("key",), ("stack",)))).frame(frame)
+    expected = [{"shared": n} for n in range(40)] + [each["args"] for each in rows[40:]]
+    assert [record.args for record in read] == expected
 
 
 def extents(directory, sink):

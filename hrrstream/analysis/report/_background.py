@@ -1,7 +1,6 @@
 """Makes the report's other pass over the rows on another core, while the timeline is drawn."""
 
 import contextlib
-import copy
 import functools
 import threading
 from collections.abc import Callable, Iterator
@@ -13,30 +12,39 @@ from hrrstream.analysis._selection import Selection
 _T = TypeVar("_T")
 # Small processes are mostly work for Python, which two threads do more slowly than one.
 _FEWEST_EVENTS_A_PROCESS = 20_000
+_SHARE = 0.4  # of the progress bar
 
 
 @contextlib.contextmanager
 def in_background(
     selection: Selection, read: Callable[[Selection], _T]
-) -> Iterator[Callable[[], _T]]:
-    """Gives a function that waits for what `read` returns.
+) -> Iterator[tuple[Selection, Callable[[], _T]]]:
+    """Gives the selection for the caller to read meanwhile, and a function that waits for `read`.
 
     Leaving early, as on Ctrl-C, stops `read` at its next batch.
     """
+    own, other = selection.with_share(1 - _SHARE), selection.with_share(_SHARE)
     events = sum(process.events for process in selection.processes)
     if events <= _FEWEST_EVENTS_A_PROCESS * len(selection.processes):
-        yield functools.cache(functools.partial(read, selection))
+        yield own, functools.cache(functools.partial(read, other))
         return
-    abandoned, part = threading.Event(), copy.copy(selection)
+    abandoned, is_alone, report_progress = threading.Event(), threading.Event(), other.advance
 
     def advance(rows: float) -> None:
         if abandoned.is_set():
             raise CancelledError
-        selection.advance(rows)
+        report_progress(rows)
 
-    part.advance = advance
+    def result() -> _T:
+        is_alone.set()
+        return future.result()
+
+    other.advance = advance
+    own.readers = other.readers = lambda: 1 if is_alone.is_set() else 2
     with ThreadPoolExecutor(1, "hrrstream-report") as pool:
         try:
-            yield pool.submit(read, part).result
+            future = pool.submit(read, other)
+            future.add_done_callback(lambda _: is_alone.set())
+            yield own, result
         finally:
             abandoned.set()

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator
 from hrrstream import _native
 from hrrstream.analysis._selection import Selection
 from hrrstream.model._batch import Batch
+from hrrstream.model._frame import ArgsOfInterest
 from hrrstream.model._structs import Process
 from hrrstream.store.read._condition import ColumnTest, Junction
 from hrrstream.store.read._scan import Scan
 
 _SURVEYED = Scan(frozenset({"ts", "dur", "category", "name", "tid", "track"}))
 # Few events are drawn with their fields, so the writer itself parses those that it needs.
-_DRAWN = Scan(args_of=((), ()), keeps_unparsed_args=True)
+_DRAWN = Scan(args_of=ArgsOfInterest(keep_unparsed=True))
 _SURVEY_SHARE = 0.2
 # A small process is decoded once and kept in memory. These estimates of a row's size and of a
 # table's overhead decide whether it fits.

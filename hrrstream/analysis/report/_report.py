@@ -56,13 +56,9 @@ def render_report(
     # The axis counts from here, as `--start` does.
     origin = (selection.capture.time_range() or (start,))[0]
 
-    with in_background(selection.with_share(0.4), lambda part: analyse(part, everyone)) as analysis:
+    with in_background(selection, lambda part: analyse(part, everyone)) as (own, analysis):
         drawing = Drawing(
-            selection.with_share(0.6),
-            states,
-            lambda: _blame(analysis().findings),
-            (start, end),
-            most_blocks,
+            own, states, lambda: _blame(analysis().findings), (start, end), most_blocks
         )
         findings, steps, summary = analysis()
     status, blame = assess(everyone, findings), _blame(findings)

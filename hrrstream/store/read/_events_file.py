@@ -1,6 +1,7 @@
 """Finding and loading the intact batches of one events file."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -362,7 +363,7 @@ class IndexedFile(EventsFile):
     def _header_bytes(self) -> bytes:
         if self.suffix != ARROW:
             return b""
-        if self.header:
+        if self.header and self.header.checksum != _usual_header_checksum():
             data = self.data.read(0, self.header.size)
             if crc32(data) == self.header.checksum:
                 return data
@@ -389,6 +390,11 @@ class IndexedFile(EventsFile):
                 continue
             warn(f"{self.data.path} has rows that no index entry covers; read them unchecked")
             yield extent_of(batch, offset, data, 0)
+
+
+@functools.cache
+def _usual_header_checksum() -> int:
+    return crc32(arrow_header())
 
 
 def open_events(directory: Path, number: int, suffix: str, *, running: bool = False) -> EventsFile:

@@ -47,7 +47,8 @@ class Loader:
         While this is in use, `load` must be called only for the extent that was yielded last.
         """
         waiting: collections.deque[tuple[_Found, Future[_Loaded] | None]] = collections.deque()
-        pool, threads, cursor = None, min(len(os.sched_getaffinity(0)), _MOST_THREADS), 0
+        pool, cores, cursor = None, len(os.sched_getaffinity(0)), 0
+        threads = min(cores, _MOST_THREADS)
 
         def is_due() -> bool:
             under_way = sum(future is not None for _, future in waiting)
@@ -56,7 +57,7 @@ class Loader:
         try:
             for extent, file in extents:
                 future = None
-                is_large = extent.rows >= _WORTH_A_THREAD and threads > 1
+                is_large = extent.rows >= _WORTH_A_THREAD and cores > self._scan.readers()
                 if is_large and extent.next_seq > cursor and extent.overlaps(start_ts, end_ts):
                     cursor = extent.next_seq
                     if self._may_match(extent, file):

@@ -1,13 +1,13 @@
 """Which columns and rows a reader wants, and decoding no more of a batch than those take."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
 from hrrstream import _native
 from hrrstream.model._batch import Batch
 from hrrstream.model._filter import Filter
-from hrrstream.model._frame import FrameContent, unchecked_description
+from hrrstream.model._frame import ArgsOfInterest, FrameContent, unchecked_description
 from hrrstream.model._ranges import Ranges
 from hrrstream.model._schema import COLUMNS, batch_from_arrow, column_bits
 from hrrstream.store.format._arrow import RecordBatch
@@ -32,10 +32,9 @@ class Scan(msgspec.Struct, frozen=True):
     columns: frozenset[str] = frozenset(COLUMNS)
     condition: Condition | None = None
     """The reader gets exactly the rows for which this holds."""
-    args_of: tuple[tuple[str, ...], tuple[str, ...]] | None = None
-    """Field keys and categories. Marks and ended spans with none of them need no `args`."""
-    keeps_unparsed_args: bool = False
-    """Such rows may then keep their `args` as JSON, which only native code's `TraceRows` reads."""
+    args_of: ArgsOfInterest | None = None
+    readers: Callable[[], int] = lambda: 1
+    """How many threads are reading at the moment. They share the cores for reading ahead."""
 
     def adding(self, columns: Iterable[str]) -> "Scan":
         return msgspec.structs.replace(self, columns=self.columns.union(columns))
@@ -43,8 +42,8 @@ class Scan(msgspec.Struct, frozen=True):
     def union(self, other: "Scan") -> "Scan":
         """A scan for two readers, of which neither has a condition."""
         args_of = None
-        if self.args_of and other.args_of:
-            args_of = self.args_of[0] + other.args_of[0], self.args_of[1] + other.args_of[1]
+        if (ours := self.args_of) and (theirs := other.args_of):
+            args_of = ArgsOfInterest(ours.keys + theirs.keys, ours.categories + theirs.categories)
         return Scan(self.columns | other.columns, args_of=args_of)
 
     def window(self, wanted: Filter) -> tuple[int | None, int | None]:
@@ -93,7 +92,6 @@ class Decoder:
     def __init__(self, scan: Scan, clock: Clock | None = None, rank: int | None = None) -> None:
         """`rank` is the one in the manifest."""
         self._condition, self._args_of = scan.condition, scan.args_of
-        self._keeps_unparsed_args = scan.keeps_unparsed_args
         self._clock, self._rank = clock, rank
         tested = scan.condition.columns if scan.condition else frozenset()
         self._tested = self._completed(tested)
@@ -112,7 +110,7 @@ class Decoder:
         return self._condition.may_hold(bounds, outline._table)
 
     def frame(self, frame: bytes) -> Batch:
-        if not self._condition and len(self._columns) == len(COLUMNS):
+        if not (self._condition or self._args_of) and len(self._columns) == len(COLUMNS):
             return Batch.decode(frame)
         # The description is read without a checksum. Damage could turn its rank into anything, but
         # hardly into the manifest's, so a frame is skipped only if the two agree.
@@ -124,7 +122,7 @@ class Decoder:
             outline = Batch._from_content(content, 0)
             if not self.may_match(outline):
                 return outline
-        return Batch._from_content(content, self._bits)
+        return Batch._from_content(content, self._bits, self._args_of)
 
     def record_batch(self, message: RecordBatch, template: Batch, extent: Extent | None) -> Batch:
         """Decodes the wanted columns. Rows that do not match may stay until `finish`."""
@@ -145,7 +143,6 @@ class Decoder:
                 columns=column_bits(columns),
                 row_mask=row_mask,
                 args=self._args_of,
-                keep_unparsed=self._keeps_unparsed_args,
                 first_seq=first_seq,
                 outline=by_name,
             )

@@ -2,7 +2,7 @@
 //
 // An event at least as long as the resolution is a block of its own, and so is one that is pinned.
 // Others in the same row that start in the same interval of that length share a block. The
-// resolution starts at 1 ns and doubles whenever the blocks outgrow the budget.
+// resolution doubles whenever the blocks outgrow the budget.
 #pragma once
 
 #include <algorithm>
@@ -42,6 +42,8 @@ class Blocks {
  public:
   Blocks(size_t budget, size_t field_bytes, int64_t length);
 
+  // Skips the resolutions below 2^`shift` ns. Call it before `add`.
+  void start_at(int shift) { shift_ = shift; }
   uint32_t add_row();
   // Items must come in order of their starts.
   void add(const Item& item, const Values& values);

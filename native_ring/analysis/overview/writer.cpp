@@ -8,6 +8,7 @@
 #include "analysis/overview/arrivals.hpp"
 #include "analysis/overview/blocks.hpp"
 #include "analysis/overview/dictionary.hpp"
+#include "analysis/overview/occupancy.hpp"
 #include "analysis/overview/ordering.hpp"
 #include "analysis/overview/readings.hpp"
 #include "analysis/overview/strip.hpp"
@@ -98,6 +99,7 @@ struct ProcessState {
   int64_t process;
   size_t most_blocks, most_points;
   Blocks blocks;
+  Occupancy occupancy;
   Timelines timelines;
   Arrivals arrivals = {};
   Lanes lanes = {};
@@ -122,6 +124,7 @@ class Writer final : public OverviewWriter {
                      Budget budget) override {
     const auto [blocks, field_bytes, points] = budget;
     now_.reset(new ProcessState{process, blocks, points, Blocks(blocks, field_bytes, length_),
+                                Occupancy(blocks, std::max<int64_t>(length_, 0)),
                                 Timelines(kMostTimelines, std::move(threads))});
     late_state_ = kUnread;
   }
@@ -140,11 +143,13 @@ class Writer final : public OverviewWriter {
         plan.usage->longest = std::max(plan.usage->longest, length_of(start, end));
       timeline.of(row);  // This numbers the timelines in stored order, before `add_late` can.
       batch.note(start);
+      now_->occupancy.note(offset(start));
     }
   }
 
   std::vector<LateRows> late_rows() override {
     now_->arrivals.finish();
+    now_->blocks.start_at(std::move(now_->occupancy).least_shift());
     choose_pins();
     std::vector<LateRows> found;
     for (const Arrivals::Batch& x : now_->arrivals.batches()) {

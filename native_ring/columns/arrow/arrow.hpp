@@ -51,13 +51,6 @@ void export_schema(ArrowSchema& out, const ArrowLayout& layout = ArrowLayout::wh
 void export_array(const Table& table, const Origin& origin, ArrowArray& out,
                   const ArrowLayout& layout = ArrowLayout::whole());
 
-// Parsing `args` costs more than all other columns, and most analyses need it of few marks and
-// ended spans: those that have one of these keys or categories.
-struct ArgsOfInterest {
-  std::vector<std::string> keys, categories;
-  bool keep_unparsed = false;  // The other rows get a field with kUnparsedArgs, instead of none.
-};
-
 struct ImportOptions {
   ColumnSet columns;                         // the rows' kinds are always given
   std::optional<std::string_view> row_mask;  // a RowMask of the rows to read

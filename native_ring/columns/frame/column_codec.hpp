@@ -86,6 +86,7 @@ class ContentReader {
   ContentReader section() { return {bytes(number()), noise_, budget_}; }
   std::vector<int64_t> column(uint64_t count);
   std::vector<uint32_t> index_column(uint64_t count);
+  void skip_column(uint64_t count);
 
  private:
   // A column in one of the Transforms. Except for `offset`, the planes start at its second value.
@@ -101,6 +102,9 @@ class ContentReader {
   };
 
   void read_into(std::span<int64_t> values, Encoding highest);
+  bool at_transformed() const {
+    return !done() && uint8_t(rest_.front()) <= uint8_t(Encoding::zigzag);
+  }
   Transformed transformed(Transform transform, size_t count);
   Plane plane(size_t count);
 

@@ -93,12 +93,17 @@ std::vector<int64_t> ContentReader::column(uint64_t count) {
   return values;
 }
 
+void ContentReader::skip_column(uint64_t count) {
+  if (!count || !at_transformed()) return void(column(count));
+  transformed(Transform(number()), count);
+}
+
 std::vector<uint32_t> ContentReader::index_column(uint64_t count) {
   std::vector<uint32_t> indexes;
   const auto append = [&](std::span<const int64_t> values) {
     require(append_narrowed(values, indexes), "an index is out of range");
   };
-  if (!count || done() || uint8_t(rest_.front()) > uint8_t(Encoding::zigzag)) {
+  if (!count || !at_transformed()) {
     append(column(count));
     return indexes;
   }

@@ -48,7 +48,7 @@ struct Frame {
 // Throws Damaged, or gives tables in which every index, count and string is valid.
 // Of the rows it reads `columns`. With none at all it reads only their shapes, and gives no rows.
 Frame read_frame(std::string_view main, std::string_view noise, size_t budget = kMaxDecodedBytes,
-                 ColumnSet columns = {});
+                 ColumnSet columns = {}, const ArgsOfInterest* args = nullptr);
 
 // The description in the first bytes of a main stream. Throws Damaged if it does not come first.
 std::string_view leading_description(std::string_view start_of_main);

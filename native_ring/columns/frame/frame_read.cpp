@@ -12,6 +12,13 @@ namespace {
 constexpr auto kUnknownKind = Kind(kKindNames.size());
 constexpr auto kUnknownType = FieldType(uint8_t(FieldType::packed) + 1);
 
+template <typename T>
+void check_below(const std::vector<T>& values, uint64_t limit, const char* otherwise) {
+  if (values.empty()) return;
+  const Range range = value_range(values);
+  require(range.min >= 0 && uint64_t(range.max) < limit, otherwise);
+}
+
 Pool read_pool(ContentReader& in) {
   Pool pool;
   uint64_t total = 0;
@@ -42,18 +49,53 @@ std::vector<Shape> read_shapes(ContentReader& in) {
   return shapes;
 }
 
-std::vector<FieldColumn> read_fields(ContentReader& in) {
+// For each field, whether a row that needs its `args` may have it. The table is not checked yet.
+std::vector<uint8_t> needed_fields(const Table& table, std::span<const uint32_t> keys,
+                                   const ArgsOfInterest& args) {
+  const auto is_among = [&](uint32_t string, const std::vector<std::string>& texts) {
+    return string >= table.strings.size() || std::ranges::count(texts, table.strings.at(string));
+  };
+  std::vector<uint8_t> has_unended(table.shapes.size()), needed(keys.size());
+  const auto& durations = table.dur_plus_one.values;
+  if (durations.size() < table.rows() || has_zero(durations)) {
+    for (size_t row = 0; row < table.rows(); ++row) {
+      if (table.shape[row] < has_unended.size() && !table.dur_plus_one.at(row))
+        has_unended[table.shape[row]] = true;
+    }
+  }
+  std::vector<uint8_t> has_key;
+  for (const uint32_t key : keys) has_key.push_back(is_among(key, args.keys));
+  for (size_t at = 0; at < table.shapes.size(); ++at) {
+    const Shape& shape = table.shapes[at];
+    check_below(shape.fields, keys.size(), "a row has a field that is not there");
+    if ((shape.kind == Kind::span ? has_unended[at] : shape.kind != Kind::mark) ||
+        is_among(shape.category, args.categories) ||
+        std::ranges::any_of(shape.fields, [&](uint32_t field) { return has_key[field]; })) {
+      for (const uint32_t field : shape.fields) needed[field] = true;
+    }
+  }
+  return needed;
+}
+
+// With `args`, the table's other sections must have been read. Fields that no row needs stay empty,
+// and are taken out of the shapes.
+void read_fields(Table& table, ContentReader in, const ArgsOfInterest* args) {
   const uint64_t count = in.number();
   in.spend(count, kFieldCost);
   const auto keys = in.index_column(count), types = in.index_column(count),
              lengths = in.index_column(count);
-  std::vector<FieldColumn> fields;
-  fields.reserve(count);
+  const auto needed = args ? needed_fields(table, keys, *args) : std::vector<uint8_t>(count, true);
+  table.fields.reserve(count);
   for (size_t i = 0; i < count; ++i) {
     const auto type = FieldType(std::min(types[i], uint32_t(kUnknownType)));
-    fields.push_back({keys[i], type, in.column(lengths[i])});
+    table.fields.push_back(
+        {keys[i], type, needed[i] ? in.column(lengths[i]) : std::vector<int64_t>()});
+    if (!needed[i]) in.skip_column(lengths[i]);
   }
-  return fields;
+  if (!args) return;
+  for (Shape& shape : table.shapes) {
+    std::erase_if(shape.fields, [&](uint32_t field) { return !needed[field]; });
+  }
 }
 
 bool is_wanted(TableSection section, ColumnSet columns) {
@@ -88,7 +130,7 @@ void read_section(Table& table, TableSection section, ContentReader in, uint64_t
   switch (section) {
     case strings: table.strings = read_pool(in); break;
     case packed: table.packed = read_pool(in); break;
-    case fields: table.fields = read_fields(in); break;
+    case fields: break;  // They are read last.
     case shapes: table.shapes = read_shapes(in); break;
     case shape: table.shape = in.index_column(rows); break;
     case ts: table.ts = in.column(rows); break;
@@ -103,13 +145,6 @@ void read_section(Table& table, TableSection section, ContentReader in, uint64_t
     case seq: table.seq = in.column(rows); break;
   }
   // clang-format on
-}
-
-template <typename T>
-void check_below(const std::vector<T>& values, uint64_t limit, const char* otherwise) {
-  if (values.empty()) return;
-  const Range range = value_range(values);
-  require(range.min >= 0 && uint64_t(range.max) < limit, otherwise);
 }
 
 void check_strings(const Table& table) {
@@ -131,8 +166,9 @@ void check_strings(const Table& table) {
 // Walking the rows must use up each field column exactly, and give no row a key twice.
 void check_fields(const Table& table) {
   check_below(table.shape, table.shapes.size(), "a row has no shape");
-  const std::vector<uint32_t> uses =
-      table.fields.empty() ? std::vector<uint32_t>() : table.rows_by_shape();
+  const bool has_fields =
+      !std::ranges::all_of(table.shapes, [](auto& x) { return x.fields.empty(); });
+  const std::vector<uint32_t> uses = has_fields ? table.rows_by_shape() : std::vector<uint32_t>();
 
   std::unordered_map<std::string_view, const Shape*> last_user_by_key;
   std::vector<const Shape**> last_user(table.strings.size());
@@ -185,15 +221,19 @@ Table without_unknowns(Table table) {
   return take(table, known);
 }
 
-Table read_table(ContentReader in, ColumnSet columns) {
+Table read_table(ContentReader in, ColumnSet columns, const ArgsOfInterest* args = nullptr) {
   Table table;
+  std::optional<ContentReader> fields;
   const uint64_t declared_rows = in.number(), rows = columns.bits ? declared_rows : 0;
   table.first_seq = in.signed_number();
   while (!in.done()) {
     const auto section = TableSection(std::min<uint64_t>(in.number(), INT32_MAX));
     const ContentReader body = in.section();
-    if (is_wanted(section, columns)) read_section(table, section, body, rows);
+    if (!is_wanted(section, columns)) continue;
+    if (section == TableSection::fields) fields.emplace(body);
+    read_section(table, section, body, rows);
   }
+  if (fields) read_fields(table, *fields, args && !args->keep_unparsed ? args : nullptr);
   if (!columns.has(ColumnId::ts)) table.ts = zero_column(table.rows());
   if (!columns.has(ColumnId::tid)) table.tid = zero_column(table.rows());
   if (!columns.has(ColumnId::args)) {
@@ -209,7 +249,8 @@ Table read_table(ContentReader in, ColumnSet columns) {
 
 }  // namespace
 
-Frame read_frame(std::string_view main, std::string_view noise, size_t budget, ColumnSet columns) {
+Frame read_frame(std::string_view main, std::string_view noise, size_t budget, ColumnSet columns,
+                 const ArgsOfInterest* args) {
   ContentReader in(main, noise, budget);
   Frame frame;
   bool has_rows = false;
@@ -219,7 +260,7 @@ Frame read_frame(std::string_view main, std::string_view noise, size_t budget, C
     if (tag == uint64_t(FrameSection::description)) {
       frame.description = section.remainder();
     } else if (tag == uint64_t(FrameSection::rows)) {
-      frame.rows = read_table(section, columns);
+      frame.rows = read_table(section, columns, args);
       has_rows = true;
     } else if (tag == uint64_t(FrameSection::open_spans)) {
       frame.open_spans = read_table(section, {});

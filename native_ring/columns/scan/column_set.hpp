@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
+#include <vector>
 
 namespace hrrs {
 
@@ -35,6 +37,13 @@ struct ColumnSet {
   uint32_t bits = (1u << kColumnCount) - 1;
 
   bool has(ColumnId column) const { return bits >> size_t(column) & 1; }
+};
+
+// `args` costs more than any other column, and most analyses need it of few marks and ended spans:
+// those that have one of these keys or categories. The other rows may lack some or all fields.
+struct ArgsOfInterest {
+  std::vector<std::string> keys, categories;
+  bool keep_unparsed = false;  // The other rows keep all fields, perhaps as one with kUnparsedArgs.
 };
 
 }  // namespace hrrs
