@@ -1,5 +1,6 @@
 """Reading captures."""
 
+import contextlib
 import copy
 import functools
 import os
@@ -21,6 +22,7 @@ from hrrstream.store.format._clocks import Clock
 from hrrstream.store.read._forks import read_in_shares
 from hrrstream.store.read._inventory import Inventory
 from hrrstream.store.read._losses import unattributed_losses
+from hrrstream.store.read._read_ahead import ReadAhead
 from hrrstream.store.read._recording import Recording
 from hrrstream.store.read._scan import Scan
 
@@ -70,15 +72,18 @@ class StoredCapture:
         wanted = self._filter or Filter()
         scan = scan and scan.adding(wanted.columns())
         start_ts, end_ts = scan.window(wanted) if scan else (wanted.start_ts, wanted.end_ts)
-        for recording in self._recordings():
-            # The rows are counted now. Later, a file that was read and then deleted would pass for
-            # a loss.
-            _ = recording.survey
-            if scan and not recording.may_match(scan):
-                continue
-            for batch in recording.batches(start_ts=start_ts, end_ts=end_ts, scan=scan):
-                if not wanted or len(batch := batch._filter(wanted)):
-                    yield batch
+        with contextlib.closing(ReadAhead()) as threads:
+            for recording in self._recordings():
+                # The rows are counted now. Later, a file that was read and then deleted would pass
+                # for a loss.
+                _ = recording.survey
+                if scan and not recording.may_match(scan):
+                    continue
+                for batch in recording.batches(
+                    start_ts=start_ts, end_ts=end_ts, scan=scan, read_ahead=threads
+                ):
+                    if not wanted or len(batch := batch._filter(wanted)):
+                        yield batch
 
     def records(self) -> Iterator[Record]:
         """The rows of `batches`, one by one."""

@@ -1,11 +1,9 @@
 """Loading one recording's batches for a scan, the large ones ahead of time on other cores."""
 
 import collections
-import contextlib
 import functools
-import os
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
 from hrrstream.model._batch import Batch
 from hrrstream.model._ranges import Ranges
@@ -13,11 +11,12 @@ from hrrstream.store.format._clocks import Clock
 from hrrstream.store.format._index import Extent
 from hrrstream.store.format._manifest import Manifest
 from hrrstream.store.read._events_file import EventsFile, Warn
+from hrrstream.store.read._read_ahead import ReadAhead
 from hrrstream.store.read._scan import Decoder, Scan
 
 # A smaller batch is mostly work for Python, which threads only slow down.
 _WORTH_A_THREAD = 4096
-_MOST_THREADS, _MOST_WAITING = 4, 64
+_MOST_WAITING = 64
 
 _Found = tuple[Extent, EventsFile]
 _Loaded = tuple[Batch, list[str]]
@@ -40,31 +39,31 @@ class Loader:
         self._ruled_out: dict[EventsFile, Ranges] = {}
 
     def ahead(
-        self, extents: Iterator[_Found], start_ts: int | None, end_ts: int | None
+        self,
+        extents: Iterator[_Found],
+        start_ts: int | None,
+        end_ts: int | None,
+        shared: ReadAhead | None,
     ) -> Iterator[_Found]:
         """Yields the same extents, and starts to load the large ones in the background.
 
         While this is in use, `load` must be called only for the extent that was yielded last.
         """
         waiting: collections.deque[tuple[_Found, Future[_Loaded] | None]] = collections.deque()
-        pool, cores, cursor = None, len(os.sched_getaffinity(0)), 0
-        threads = min(cores, _MOST_THREADS)
+        pool, cursor = shared or ReadAhead(), 0
 
         def is_due() -> bool:
             under_way = sum(future is not None for _, future in waiting)
-            return not waiting[0][1] or under_way > threads + 1 or len(waiting) > _MOST_WAITING
+            return not waiting[0][1] or under_way > pool.threads + 1 or len(waiting) > _MOST_WAITING
 
         try:
             for extent, file in extents:
                 future = None
-                is_large = extent.rows >= _WORTH_A_THREAD and cores > self._scan.readers()
+                is_large = extent.rows >= _WORTH_A_THREAD and pool.cores > self._scan.readers()
                 if is_large and extent.next_seq > cursor and extent.overlaps(start_ts, end_ts):
                     cursor = extent.next_seq
                     if self._may_match(extent, file):
-                        pool = pool or _new_pool(threads)
-                        # The pool refuses work at exit, or when it cannot start a thread.
-                        with contextlib.suppress(RuntimeError):
-                            future = pool.submit(self._load, extent, file)
+                        future = pool.start(functools.partial(self._load, extent, file))
                 waiting.append(((extent, file), future))
                 while waiting and is_due():
                     found, self._current = waiting.popleft()
@@ -73,8 +72,8 @@ class Loader:
                 found, self._current = waiting.popleft()
                 yield found
         finally:
-            if pool:  # This can run in any thread, one of the pool's own included.
-                pool.shutdown(wait=False, cancel_futures=True)
+            if not shared:
+                pool.close()
 
     def load(self, extent: Extent, file: EventsFile) -> Batch:
         """Raises what `file.load` does."""
@@ -102,19 +101,3 @@ class Loader:
         warnings: list[str] = []
         batch = file.load(extent, self._blank, warnings.append, self._decoder)
         return self._decoder.finish(batch), warnings
-
-
-def _new_pool(threads: int) -> ThreadPoolExecutor:
-    _raise_trim_threshold()
-    return ThreadPoolExecutor(threads, "hrrstream-read")
-
-
-@functools.cache
-def _raise_trim_threshold() -> None:
-    """Frees one large block, since glibc then keeps up to twice as much freed memory for reuse.
-
-    Otherwise each batch's columns are faulted in anew, which costs a third of a query. Our command
-    sets the threshold with `keep_freed_columns`, which would override a host program's own choice.
-    This affects the host no more than freeing any large array does.
-    """
-    bytes(24 << 20)

@@ -22,6 +22,7 @@ from hrrstream.store.format._layout import ARCHIVE, READABLE, is_excerpt
 from hrrstream.store.read._events_file import EventsFile, TotalSuffices, Warn, size_on_disk
 from hrrstream.store.read._loader import Loader
 from hrrstream.store.read._logged_batches import LoggedBatches
+from hrrstream.store.read._read_ahead import ReadAhead
 from hrrstream.store.read._scan import Scan
 from hrrstream.store.read._stored_directory import StoredDirectory
 
@@ -166,6 +167,7 @@ class Recording:
         start_ts: int | None = None,
         end_ts: int | None = None,
         scan: Scan | None = None,
+        read_ahead: ReadAhead | None = None,
     ) -> Iterator[Batch]:
         """Yields batches in seq order, and skips unread those outside the window.
 
@@ -186,7 +188,7 @@ class Recording:
         loader = None
         if scan:
             loader = self._loader(scan)
-            extents = loader.ahead(extents, start_ts, end_ts)
+            extents = loader.ahead(extents, start_ts, end_ts, read_ahead)
         for extent, file in extents:
             if not extent.rows:
                 wanted = not (windowed or ended) and (extent.final or extent.next_seq >= cursor)

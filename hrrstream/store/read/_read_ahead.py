@@ -1,0 +1,44 @@
+"""The threads that decode large batches ahead of their reader."""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+_T = TypeVar("_T")
+_MOST_THREADS = 4
+
+
+class ReadAhead:
+    """Its threads start with the first task, and can serve many recordings until `close`."""
+
+    def __init__(self) -> None:
+        self.cores = len(os.sched_getaffinity(0))
+        self.threads = min(self.cores, _MOST_THREADS)
+        self._pool: ThreadPoolExecutor | None = None
+
+    def start(self, task: Callable[[], _T]) -> Future[_T] | None:
+        """None if the caller has to do the task itself."""
+        if not self._pool:
+            _raise_trim_threshold()
+            self._pool = ThreadPoolExecutor(self.threads, "hrrstream-read")
+        try:
+            return self._pool.submit(task)
+        except RuntimeError:  # The pool refuses work at exit, or when it cannot start a thread.
+            return None
+
+    def close(self) -> None:
+        if self._pool:  # This can run in any thread, one of the pool's own included.
+            self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+@functools.cache
+def _raise_trim_threshold() -> None:
+    """Frees one large block, since glibc then keeps up to twice as much freed memory for reuse.
+
+    Otherwise each batch's columns are faulted in anew, which costs a third of a query. Our command
+    sets the threshold with `keep_freed_columns`, which would override a host program's own choice.
+    This affects the host no more than freeing any large array does.
+    """
+    bytes(24 << 20)
