@@ -27,6 +27,8 @@ constexpr size_t kBlock = 64;
   lanes[0] = _mm_xor_si128(lanes[0], _mm_cvtsi32_si128(-1));
   for (size_t block = 1; block < blocks; ++block) {
     const auto* next = reinterpret_cast<const __m128i*>(data + block * kBlock);
+    // The bindings are optimized for size, which would leave the lanes in memory.
+#pragma GCC unroll 4
     for (int i = 0; i < 4; ++i) {
       const __m128i moved = _mm_xor_si128(_mm_clmulepi64_si128(lanes[i], powers, 0x00),
                                           _mm_clmulepi64_si128(lanes[i], powers, 0x11));

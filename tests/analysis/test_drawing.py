@@ -75,6 +75,19 @@ def test_arrow_files_are_drawn_as_archives_are(runs, tmp_path, blocks, wanted, r
     assert drawn(tmp_path / "arrow", blocks, wanted, **room) == drawn(runs[0], blocks, wanted)
 
 
+@pytest.mark.parametrize("odd", [[], [row("counter", "c", 5, value=1.0, args={"z": 1})]])
+def test_so_are_those_whose_index_tells_each_names_kind(tmp_path, odd):
+    fields = [None, {"n": 1}, {"text": 'a "b"', "list": [1.5]}]
+    rows = [span(f"name{n % 2}", 10 * n, 5, id=n + 1, args=fields[n % 3]) for n in range(600)]
+    run = write(
+        tmp_path / "run", [*rows, row("counter", "bare", 1, value=2.0), *odd], batch_rows=999
+    )
+    cli("merge", run, "-o", tmp_path / "arrow", "--sink", "arrow")
+    assert drawn(tmp_path / "arrow", 1000, None) == drawn(run, 1000, None)
+    summaries = (summarize(Selection(hs.open(path))) for path in (tmp_path / "arrow", run))
+    assert next(summaries) == next(summaries)
+
+
 @pytest.mark.parametrize("wanted", [None, Filter(names=("name3",), start_ts=T0 + 900)])
 def test_the_pass_that_diagnoses_also_gives_the_summary(runs, wanted):
     selection = Selection(hs.open(runs[1]), wanted)

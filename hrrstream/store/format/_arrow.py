@@ -213,11 +213,15 @@ def _codec(message: bytes, batch: int) -> int | None:
     return struct.unpack_from("<b", message, codec)[0] if codec else 0
 
 
-def _pairs(message: bytes, field: int) -> _Pairs:
-    """A FlatBuffers vector of structs that have two 64-bit numbers."""
+def _numbers(message: bytes, field: int) -> tuple[int, ...]:
+    """The content of a FlatBuffers vector of structs that have two 64-bit numbers."""
     start = _follow(message, field)
     count = struct.unpack_from("<I", message, start)[0]
-    numbers = struct.unpack_from(f"<{2 * count}Q", message, start + 4)
+    return struct.unpack_from(f"<{2 * count}Q", message, start + 4)
+
+
+def _pairs(message: bytes, field: int) -> _Pairs:
+    numbers = _numbers(message, field)
     return list(zip(numbers[::2], numbers[1::2], strict=True))
 
 
@@ -281,7 +285,7 @@ def _check_message(data: bytes) -> None:
     try:
         header = _field(data, _follow(data, PREFIX_BYTES), _HEADER)
         nodes = header and _field(data, _follow(data, header), _NODES)
-        if not nodes or any(max(node) >> 32 for node in _pairs(data, nodes)):
+        if not nodes or max(_numbers(data, nodes), default=0) >> 32:
             raise ValueError("its columns' lengths are damaged")
     except struct.error:
         raise ValueError("its message is damaged") from None

@@ -15,6 +15,8 @@
 namespace hrrs {
 namespace {
 
+using Words = std::span<const int64_t>;
+
 template <typename T>
 T load(const void* bytes, size_t index = 0) {
   T value;
@@ -94,6 +96,7 @@ class Column {
   }
 
   bool is_absent() const { return !array_; }
+  bool is_full() const { return array_ && !validity_; }
   bool valid(size_t row) const {
     return array_ && (!validity_ || validity_[(first_ + row) / 8] >> (first_ + row) % 8 & 1);
   }
@@ -113,18 +116,17 @@ class Column {
 
   std::string_view all_text() const { return {text_, size_t(std::max<int64_t>(text_size_, 0))}; }
 
-  // All of its words, if it has no null. This is several times quicker than `word`.
-  bool copy_words(std::span<int64_t> to) const {
-    if (!array_ || validity_ || to.empty()) return false;
-    std::memcpy(to.data(), static_cast<const char*>(words_) + first_ * 8, to.size_bytes());
-    return true;
+  // Its first `count` words, or none if it has a null or is not aligned.
+  Words words(size_t count) const {
+    if (!is_full() || !count || uintptr_t(words_) % alignof(int64_t)) return {};
+    return {static_cast<const int64_t*>(words_) + first_, count};
   }
 
   // Gives `convert(text(row))` for each row, without repeating the tests that hold for all.
   template <typename Convert>
   std::vector<uint32_t> map_texts(std::span<const uint32_t> rows, Convert convert) const {
     std::vector<uint32_t> results(rows.size());
-    if (!array_ || validity_ || wide_offsets_ || text_size_ <= 0) {
+    if (!is_full() || wide_offsets_ || text_size_ <= 0) {
       std::ranges::transform(rows, results.begin(), [&](size_t at) { return convert(text(at)); });
       return results;
     }
@@ -217,7 +219,7 @@ class Importer {
     using enum ColumnId;
     choose_rows();
     if (options_.outline) read_outlined_shapes();
-    const bool is_outlined = options_.outline && !wants(args);
+    const bool is_outlined = options_.outline && (!wants(args) || parses_no_args());
     if (!is_outlined) read_shapes();
     const auto tracks = read_strings(track, "track"),
                externals = read_strings(external, "external");
@@ -231,10 +233,7 @@ class Importer {
     table.id = read_sparse(id, "id");
     table.parent = read_sparse(parent, "parent");
     table.parent_process = read_sparse(parent_process, "parent_process");
-    table.dur_plus_one = read_sparse(dur, "dur", "l", [](int64_t ns) {
-      if (ns >= 0 && ns < INT64_MAX) return ns + 1;
-      throw std::invalid_argument("dur is " + std::to_string(ns) + " ns, which is no duration");
-    });
+    table.dur_plus_one = read_durations();
     table.value = read_sparse(value, "value", "g");
     if (wants(value)) check_values(table);
     table.first_seq = options_.first_seq;
@@ -244,6 +243,10 @@ class Importer {
 
  private:
   bool wants(ColumnId column) const { return options_.columns.has(column); }
+  // The words of all rows, if they can be copied at once, which is several times quicker.
+  Words all_words(const Column& numbers) const {
+    return numbers.words(has_all_rows() ? rows_.size() : 0);
+  }
   bool has_all_rows() const { return rows_.size() == size_t(array_.length); }
   Column column(const char* name, std::string_view formats) const {
     return {schema_, array_, name, formats};
@@ -277,6 +280,31 @@ class Importer {
         throw std::invalid_argument("it has a name that its index lacks");
       });
     });
+  }
+
+  // Whether the outline shows that no row's `args` are of interest, as in most large batches. If
+  // so, the rows that keep theirs unparsed are noted.
+  bool parses_no_args() {
+    if (!options_.args) return false;
+    const Column args = column("args", "uU"), dur = column("dur", "l");
+    std::vector<uint8_t> may_parse;
+    for (const Shape& shape : options_.outline->shapes) {
+      const std::string_view category = options_.outline->strings.at(shape.category);
+      may_parse.push_back(shape.kind == Kind::span ? !dur.is_full() : shape.kind != Kind::mark);
+      may_parse.back() |= std::ranges::count(options_.args->categories, category);
+    }
+    if (std::ranges::count(may_parse, 1)) {
+      for (size_t at = 0; at < rows_.size(); ++at) {
+        if (may_parse[in_outline_[at]] && args.valid(rows_[at])) return false;
+      }
+    }
+    if (KeyFinder(options_.args->keys).finds_any(args.all_text())) return false;
+    if (!options_.args->keep_unparsed) return true;
+    unparsed_.resize(rows_.size());
+    std::iota(unparsed_.begin(), unparsed_.end(), 0);
+    if (!args.is_full())
+      std::erase_if(unparsed_, [&](uint32_t at) { return !args.valid(rows_[at]); });
+    return true;
   }
 
   // Reads each row's shape and fields, and drops the rows of unknown kinds from `rows_`.
@@ -378,8 +406,8 @@ class Importer {
   std::vector<int64_t> read_words(ColumnId id, const char* name) const {
     const Column numbers = column(name, "l");
     if (!wants(id)) return zero_column(rows_.size());
+    if (const auto all = all_words(numbers); !all.empty()) return {all.begin(), all.end()};
     std::vector<int64_t> words(rows_.size());
-    if (has_all_rows() && numbers.copy_words(words)) return words;
     for (size_t at = 0; at < words.size(); ++at) words[at] = numbers.word(rows_[at]);
     return words;
   }
@@ -389,17 +417,31 @@ class Importer {
                               Convert convert = {}) const {
     const Column numbers = column(name, formats);
     if (!wants(id) || numbers.is_absent()) return {};
-    std::vector<int64_t> words(rows_.size());
-    if (has_all_rows() && numbers.copy_words(words)) {
-      std::ranges::transform(words, words.begin(), convert);
-    } else {
-      for (size_t at = 0; at < words.size(); ++at) {
-        if (numbers.valid(rows_[at])) words[at] = convert(numbers.word(rows_[at]));
-      }
+    const auto all = std::is_same_v<Convert, std::identity> ? all_words(numbers) : Words();
+    std::vector<int64_t> words(all.begin(), all.end());
+    words.resize(rows_.size());
+    for (size_t at = all.size(); at < words.size(); ++at) {
+      if (numbers.valid(rows_[at])) words[at] = convert(numbers.word(rows_[at]));
     }
     while (!words.empty() && !words.back()) words.pop_back();
     words.shrink_to_fit();
     return {std::move(words)};
+  }
+
+  Sparse<int64_t> read_durations() const {
+    if (const Words all = all_words(column("dur", "l")); wants(ColumnId::dur) && !all.empty()) {
+      std::vector<int64_t> stored(all.begin(), all.end());
+      uint64_t all_bits = 0;
+      for (int64_t& ns : stored) {
+        const uint64_t plus_one = uint64_t(ns) + 1;
+        all_bits |= uint64_t(std::exchange(ns, int64_t(plus_one))) | plus_one;
+      }
+      if (all_bits <= INT64_MAX) return {std::move(stored)};
+    }
+    return read_sparse(ColumnId::dur, "dur", "l", [](int64_t ns) {
+      if (ns >= 0 && ns < INT64_MAX) return ns + 1;
+      throw std::invalid_argument("dur is " + std::to_string(ns) + " ns, which is no duration");
+    });
   }
 
   void check_values(const Table& table) const {
