@@ -17,6 +17,8 @@ from hrrstream.store.read._scan import Decoder, Scan
 # A smaller batch is mostly work for Python, which threads only slow down.
 _WORTH_A_THREAD = 4096
 _MOST_WAITING = 64
+# A longer queue keeps the cores busier. A scan of few columns has the memory for one.
+_VALUES_AHEAD = 2_000_000
 
 _Found = tuple[Extent, EventsFile]
 _Loaded = tuple[Batch, list[str]]
@@ -51,10 +53,13 @@ class Loader:
         """
         waiting: collections.deque[tuple[_Found, Future[_Loaded] | None]] = collections.deque()
         pool, cursor = shared or ReadAhead(), 0
+        is_wide = "args" in self._scan.columns  # One row's fields can be of any size.
+        most_rows = 0 if is_wide else _VALUES_AHEAD // max(len(self._scan.columns), 2)
 
         def is_due() -> bool:
-            under_way = sum(future is not None for _, future in waiting)
-            return not waiting[0][1] or under_way > pool.threads + 1 or len(waiting) > _MOST_WAITING
+            rows = [found[0].rows for found, future in waiting if future]
+            is_full = len(rows) > pool.threads + 1 and sum(rows) > most_rows
+            return not waiting[0][1] or is_full or len(waiting) > _MOST_WAITING
 
         try:
             for extent, file in extents:
