@@ -32,6 +32,7 @@ std::unique_ptr<RingReader> RingReader::open(std::string path, std::string direc
   if (file.private_size(kRingNames) < int64_t(kNamesOffset)) return nullptr;
   auto* ring = static_cast<Ring*>(map_file(file.get(), sizeof(Ring)));
   if (!ring) return nullptr;
+  ring->lanes.load(acquire);  // pairs with the release in make_ring
   std::unique_ptr<RingReader> reader(new RingReader);
   reader->path_ = std::move(path);
   reader->directory_ = std::move(directory);

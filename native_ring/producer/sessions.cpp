@@ -66,6 +66,8 @@ Ring* make_ring(const char* directory, Control& control) {
   }
   if (ring) {
     describe_process(*ring, control);
+    // The collector may list the file before `arrivals` tells of it.
+    ring->lanes.store(0, release);  // pairs with the acquire in RingReader::open
     if (!claim_name(directory, draft.c_str())) {
       unmap_file(ring, kRingBytes);
       ring = nullptr;
