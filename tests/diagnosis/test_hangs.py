@@ -1,9 +1,15 @@
 """Who is at the root of a hang, in simulated jobs."""
 
 import pytest
-from analysis.captures import SECOND, json_rows
+from analysis.captures import SECOND, T0, json_rows
 from diagnosis.simulated import MS, diagnosed, killed, saved, train, verdicts, world
 from helpers import cli
+
+import hrrstream as hs
+from hrrstream.analysis._selection import Selection
+from hrrstream.diagnosis._history import digest_selection
+from hrrstream.diagnosis._verdict import judge
+from hrrstream.live._stored import current_states
 
 
 def hang_on(ranks, *stuck):
@@ -106,6 +112,23 @@ def test_a_rank_whose_gpu_never_finished_what_its_peers_did(tmp_path):
     [finding] = diagnosed(tmp_path, killed(ranks))
     assert (finding.ranks, finding.waiting) == ([1], [0, 2])
     assert "never finished all_reduce #5" in finding.summary
+
+
+@pytest.mark.parametrize("transfers", [False, True])
+@pytest.mark.parametrize(("since", "severities"), [(100 * MS, []), (6 * SECOND, ["error"])])
+def test_a_long_wait_whose_peer_has_just_come_is_no_hang(tmp_path, transfers, since, severities):
+    """In a running job, the peer's row can be stored before the end of the wait is."""
+    server, waiter = ranks = world(2)
+    server.now += 9 * SECOND
+    for rank, dur, name in ((server, MS, "send"), (waiter, None, "recv")):
+        peer = {"peer": 1 - rank.rank} if transfers else {}
+        rank.collective(name if transfers else "broadcast", dur, "0-1", **peer)
+    capture = hs.open(saved(tmp_path, ranks))
+    states = current_states(capture)
+    for state in states:
+        state.state, state.as_of_ts = "alive", T0 + 9 * SECOND + since
+    findings = judge(states, digest_selection(Selection(capture)), failures_only=True)
+    assert [x.severity for x in findings] == severities
 
 
 @pytest.mark.parametrize("waits", [False, True])

@@ -6,9 +6,16 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from hrrstream.diagnosis._job import Job, parse_members
-from hrrstream.diagnosis.failures._waiting import Operation, channels_of, present_members
+from hrrstream.diagnosis.failures._waiting import (
+    ChannelKey,
+    Operation,
+    channels_of,
+    present_members,
+)
 
 _MOST_MISSING = 4096
+# Each process's rows are stored at their own time, within a quarter of a second if all is well.
+_JUST_NS = 2 * 10**9
 
 
 class Holdup(NamedTuple):
@@ -22,6 +29,8 @@ class Holdup(NamedTuple):
     """Its members that are not in the capture."""
     passed: list[int] = []
     """The ranks on which it has ended."""
+    is_just_joined: bool = False
+    """A running rank entered it a moment ago, so its end may have yet to be stored."""
 
 
 class WaitGraph:
@@ -42,6 +51,8 @@ class WaitGraph:
 
     def _place(self, rank: int, held: list[Operation]) -> None:
         oldest = self.holdup(rank, held[0])
+        if oldest.is_just_joined and not (oldest.absent or oldest.missing or held[0].error):
+            return
         stuck_alone = oldest.passed and not (oldest.absent or oldest.busy or oldest.missing)
         if stuck_alone and held[0].overdue and not held[0].is_transfer:
             self.left_behind[rank] = held[0], oldest.passed
@@ -77,6 +88,7 @@ class WaitGraph:
         holdup = Holdup([], [], self._missing(operation.members), [])
         if operation.number is None:
             return holdup
+        is_just_joined = False
         for rank in present_members(self._job, operation.members):
             own = self._operations[rank]
             numbers = [
@@ -95,7 +107,14 @@ class WaitGraph:
                 continue  # It has issued this, and whether it ended there is not known.
             else:
                 holdup.passed.append(rank)
-        return holdup
+            is_just_joined |= self._has_just_issued(rank, operation.channel, operation.number)
+        return holdup._replace(is_just_joined=is_just_joined)
+
+    def _has_just_issued(self, rank: int, key: ChannelKey, number: int | None) -> bool:
+        subject, channel = self._job.ranks[rank], self._channels[rank].get(key)
+        if number is None or not (subject.is_running and channel and channel.variant(number)):
+            return False
+        return subject.state.as_of_ts - channel.start(number) < _JUST_NS
 
     def _transfer_holdup(self, rank: int, operation: Operation) -> Holdup:
         peer = operation.peer
@@ -110,7 +129,9 @@ class WaitGraph:
                 return Holdup(absent=[peer])
             return Holdup() if matching[0] is own[0] else Holdup(busy=[peer])
         if operation.number is not None and channel and channel.last_issued >= operation.number:
-            return Holdup(passed=[peer])
+            return Holdup(
+                passed=[peer], is_just_joined=self._has_just_issued(peer, key, operation.number)
+            )
         return Holdup(absent=[peer])
 
     def _missing(self, members: str) -> list[int]:
