@@ -112,12 +112,14 @@ _ALSO_ON_NCCL = [
     "slow-forward",
     "slow-data",
     "slow-stage",
+    "slow-stage-1f1b",
     "imbalance",
     "fsdp",
     "uneven-all-to-all",
     "checkpoint",
     "evaluation",
     "pipeline",
+    "pipeline-1f1b",
     "idle-inference",
 ]
 

@@ -86,6 +86,8 @@ class Period(NamedTuple):
     """The part of `length` that the steps' own spans cover."""
     waited: int
     """The time for which the process was held up in collectives and transfers."""
+    doubtful: int
+    """The part of `waited` in which the host may have worked on, with a transfer open on a GPU."""
     unnamed: int
     """The time that was neither spent waiting nor inside any span."""
     loaded: int

@@ -23,16 +23,20 @@ class Block(NamedTuple):
     steps: int
     length: float
     waited: float
+    doubtful: float
     unnamed: float
-    """`length`, `waited` and `unnamed` are means over the block's steps."""
+    """These four times are means over the block's steps."""
 
     @classmethod
     def of(cls, periods: list[Period]) -> "Block":
-        steps = length = waited = unnamed = 0
+        steps = length = waited = doubtful = unnamed = 0
         for x in periods:
             steps, length = steps + x.steps, length + x.length
             waited, unnamed = waited + x.waited, unnamed + x.unnamed
-        return cls(periods, steps, length / steps, waited / steps, unnamed / steps)
+            doubtful += x.doubtful
+        return cls(
+            periods, steps, length / steps, waited / steps, doubtful / steps, unnamed / steps
+        )
 
     @property
     def work(self) -> float:

@@ -31,7 +31,7 @@ nb::list list_periods(const auto& periods) {
   for (const Period& x : periods) {
     const nb::bytes self_times = packed(x.self_times, [](SelfTime time) { return time; });
     rows.append(nb::make_tuple(x.key, x.step, x.steps, x.start, x.length, x.inside, x.waited,
-                               x.unnamed, x.loaded, x.loaded_between, self_times));
+                               x.doubtful, x.unnamed, x.loaded, x.loaded_between, self_times));
   }
   return rows;
 }

@@ -188,3 +188,55 @@ def test_published_traces(tmp_path, trace, expected):
     findings = hs.open(tmp_path / "run").diagnose()
     assert (findings[0].kind, findings[0].ranks) == expected
     assert not any(x.ranks for x in findings[1:])
+
+
+def gpu_pipeline(first_forward_ms, synchronizes, **on_gpu):
+    """Two stages whose hosts only queue their transfers. The last starts 26 ms ahead."""
+    first, last = ranks = world(2)
+    passes = [("send", "recv", first_forward_ms)] * 4 + [("recv", "send", 10)] * 4
+    first.now = 26 * MS
+
+    def transfer(rank, name, end):
+        start = rank.now
+        rank.collective(name, end - start, "0-1", peer=1 - rank.rank, **on_gpu)
+        rank.now = start
+
+    for step in range(30):
+        starts = first.now, last.now
+        for own, theirs, ms in passes:
+            first.now += ms * MS
+            last.now += 10 * MS
+            end = max(first.now, last.now) + MS
+            transfer(first, own, end)
+            transfer(last, theirs, end)
+        for rank, start in zip(ranks, starts, strict=True):
+            rank.step(step, start)
+            rank.now = end if synchronizes else rank.now
+    return ranks
+
+
+@pytest.mark.parametrize("on_gpu", [{"gpu": 0}, {"gpu_ns": 5000}], ids=["c10d", "nccl"])
+def test_a_host_that_works_on_beside_its_transfers_on_a_gpu_is_not_waiting(tmp_path, on_gpu):
+    assert diagnosed(tmp_path / "gpu", gpu_pipeline(10, False, **on_gpu)) == []
+    assert diagnosed(tmp_path / "host", gpu_pipeline(10, False))
+
+
+def test_a_slow_stage_on_a_gpu_is_found(tmp_path):
+    findings = diagnosed(tmp_path, gpu_pipeline(40, True, gpu=0))
+    assert verdicts(findings) == [("straggler", "warning", [0])]
+
+
+@pytest.mark.parametrize(("name", "then"), [("all_reduce", "optimizer"), ("recv", "recv")])
+def test_a_long_wait_counts_even_if_its_end_is_noticed_late(tmp_path, name, then):
+    ranks = world(2)
+    for step in range(30):
+        for rank, work in zip(ranks, (100, 600), strict=True):
+            start = rank.now
+            rank.span("forward", work * MS)
+            transfer = {"peer": 1 - rank.rank, "gpu": 0} if name == "recv" else {}
+            rank.collective(name, (601 - work + 9 * (rank.rank == 0)) * MS, "0-1", **transfer)
+            rank.now = start + 601 * MS
+            rank.span(then, (10 if transfer else 1) * MS, "torch")
+            rank.now = start + 620 * MS
+            rank.step(step, start)
+    assert verdicts(diagnosed(tmp_path, ranks)) == [("straggler", "warning", [1])]

@@ -36,6 +36,8 @@ def test_one_row_for_each_of_pytorchs_operations(tracing, sources, route):
         [("send", 1, 1), ("recv", 1, 1), ("send", 1, 2)],
         [("send", 0, 1), ("recv", 0, 1), ("recv", 0, 2)],
     ]
+    if route == "native":
+        assert {x.args["gpu"] for x in scenes["transfers"][0]} == {0}
     ends = {
         (x.dur is None, "queued" in x.args, "error" in x.args) for x in tracing.rows("collective")
     }

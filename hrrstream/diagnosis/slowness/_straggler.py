@@ -53,8 +53,9 @@ def detect(job: Job) -> Iterator[Finding]:
 
 
 def _delay(row: list[Block], late: list[int], others: list[int]) -> float:
-    """How long the typical other rank waits for the least late of `late`, in this row."""
-    waited = median_low(row[x].waited for x in others) - max(row[x].waited for x in late)
+    """How long the typical other rank surely waits for the least late of `late`, in this row."""
+    surely = median_low(row[x].waited - row[x].doubtful for x in others)
+    waited = surely - max(row[x].waited for x in late)
     worked = min(row[x].work for x in late) - median(row[x].work for x in others)
     return min(waited, worked)
 

@@ -26,12 +26,14 @@ enum Key {
   kStep,
   kPartial,
   kNonblocking,
+  kGpu,
+  kGpuNs,
   kBurstNumber,
   kKeys
 };
 constexpr std::string_view kKeyNames[kKeys] = {
-    "group",  "members", "dtype", "site", "number",  "peer",        "bytes",
-    "uneven", "queued",  "error", "step", "partial", "nonblocking", kBurst};
+    "group",  "members", "dtype", "site",    "number",      "peer", "bytes",  "uneven",
+    "queued", "error",   "step",  "partial", "nonblocking", "gpu",  "gpu_ns", kBurst};
 
 // The wanted fields of one row.
 class Fields {
@@ -204,6 +206,7 @@ Table Digest::add(const Table& table) {
       span.channel = channels_.add(names_[plan.name].name, fields.of_operation(), start, ended);
       span.number = fields.integer(kNumber).value_or(-1);
       span.may_be_awaited = fields.has(kPeer) || fields.is_true(kNonblocking);
+      span.is_gpu_transfer = fields.has(kPeer) && (fields.has(kGpu) || fields.has(kGpuNs));
       if (!span.channel) span.role = Role::named_wait;
     } else if (plan.role == Role::step) {
       span.number = fields.integer(kStep).value_or(plan.step);

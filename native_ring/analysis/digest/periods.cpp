@@ -25,7 +25,7 @@ std::vector<SelfTime> summed(const std::vector<SelfTime>& a, const std::vector<S
 
 void Periods::add(Period step) {
   latest_.push_back({step.key, step.step, 1, step.start, step.length, step.inside, step.waited,
-                     step.unnamed, step.loaded, step.loaded_between});
+                     step.doubtful, step.unnamed, step.loaded, step.loaded_between});
   if (latest_.size() > most_) latest_.pop_front();
   append(std::move(step));
   while (periods_.size() > most_ ||
@@ -47,6 +47,7 @@ void Periods::append(Period period) {
   last.length += period.length;
   last.inside += period.inside;
   last.waited += period.waited;
+  last.doubtful += period.doubtful;
   last.unnamed += period.unnamed;
   last.loaded += period.loaded;
   last.loaded_between += period.loaded_between;

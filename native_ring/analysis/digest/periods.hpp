@@ -20,6 +20,7 @@ struct Period {
   int64_t start, length;
   int64_t inside;  // the part of `length` that the steps' own spans cover
   int64_t waited;
+  int64_t doubtful;        // the part of `waited` in which the thread may as well have been working
   int64_t unnamed;         // the time that the stepping thread spent in no span, and not waiting
   int64_t loaded;          // the time that the stepping thread waited for input data
   int64_t loaded_between;  // the part of that outside the steps' own spans

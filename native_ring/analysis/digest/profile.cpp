@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "analysis/digest/silences.hpp"
 #include "analysis/nearly_sorted.hpp"
 
 namespace hrrs {
@@ -30,8 +31,8 @@ void Profile::finish() {
   stacks_ = {};
   if (cadence_ || names_used_.empty()) return;
   const int64_t length = settled_until_ - first_start_;
-  periods_.add({0, 0, 0, first_start_, length, length, waited_, 0, loaded_before(kLatestTime), 0,
-                take_self_times()});
+  periods_.add({0, 0, 0, first_start_, length, length, waited_, doubtful_, 0,
+                loaded_before(kLatestTime), 0, take_self_times()});
 }
 
 void Profile::choose_cadence() {
@@ -74,9 +75,12 @@ void Profile::settle(size_t count_to_settle) {
   sort_nearly_sorted(pending_, ends_first);
   if (waits_and_steps_ && (!cadence_ || cadence_->role != Role::step)) choose_cadence();
 
-  const Waits waits({pending_.data(), waits_and_steps_ ? pending_.size() : 0});
+  const std::span spans(pending_.data(), waits_and_steps_ ? pending_.size() : 0);
+  const Waits waits(spans);
+  const Silences silences(spans);
   const auto wait_until = [&](int64_t time) {
     waited_ += waits.between(settled_until_, time);
+    doubtful_ += silences.doubtful_between(settled_until_, time, waits);
     settled_until_ = std::max(settled_until_, time);
   };
   if (cadence_ && !period_start_) {
@@ -85,7 +89,7 @@ void Profile::settle(size_t count_to_settle) {
         std::ranges::find_if(pending_, [&](const DigestSpan& span) { return ends_period(span); });
     earlier_start_ = settled_until_ = first->role == Role::step ? first->start : first->end;
     period_start_ = settled_until_;
-    waited_ = covered_ = 0;
+    waited_ = doubtful_ = covered_ = 0;
     loads_.clear();
     take_self_times();
   }
@@ -160,7 +164,8 @@ void Profile::end_period(const DigestSpan& span) {
   last_number_ = number;
   const int64_t inside = span.role == Role::step ? std::min(span.end - span.start, length) : length;
   periods_.add({number + key_offset_, number, 1, *period_start_, length, inside,
-                std::exchange(waited_, 0), unnamed, std::min(loaded_before(kLatestTime), length),
+                std::exchange(waited_, 0), std::exchange(doubtful_, 0), unnamed,
+                std::min(loaded_before(kLatestTime), length),
                 std::min(loaded_before(span.start), length - inside), take_self_times()});
   loads_.clear();
   earlier_start_ = *std::exchange(period_start_, span.end);

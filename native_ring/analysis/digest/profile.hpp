@@ -74,7 +74,7 @@ class Profile {
   int64_t last_number_ = -1, key_offset_ = 0;
 
   // These are of the period that has not ended yet.
-  int64_t waited_ = 0, covered_ = 0;
+  int64_t waited_ = 0, doubtful_ = 0, covered_ = 0;
   std::vector<Finished> loads_;       // the outermost waits for input data
   std::vector<SelfTime> self_times_;  // by name
   std::vector<uint32_t> names_used_;

@@ -36,7 +36,8 @@ struct DigestSpan {
   Role role;
   bool loads = false;  // whether it is a wait for input data
   bool on_main_thread = false;
-  bool may_be_awaited = false;  // whether it may stay open until a later call waits for it
+  bool may_be_awaited = false;   // whether it may stay open until a later call waits for it
+  bool is_gpu_transfer = false;  // whether its thread only queued it, and went on
 };
 
 }  // namespace hrrs

@@ -7,9 +7,6 @@
 namespace hrrs {
 namespace {
 
-// An end may be noted by another thread, a moment after the waiter has gone on.
-constexpr int64_t kLatestNoticeNs = 5'000'000;
-
 using Moments = std::unordered_map<uint32_t, std::vector<int64_t>>;
 
 // For each lane that has collectives, the moments at which it was seen to run.
@@ -43,17 +40,18 @@ Calls waiting_calls(std::span<const DigestSpan> spans) {
 }
 
 // A transfer that ends within a later call, such as MPI_Wait, held nobody up before that call.
-// Otherwise all the work in between that has no span would pass for waiting.
+// Otherwise all the work in between that has no span would pass for waiting. No call waits for a
+// transfer on a GPU, which ends within one only by chance.
 int64_t awaited_since(const DigestSpan& span, const Calls& calls) {
   const auto lane = calls.find(span.lane);
-  if (!span.may_be_awaited || lane == calls.end()) return span.start;
+  if (!span.may_be_awaited || span.is_gpu_transfer || lane == calls.end()) return span.start;
   const auto call = lane->second.lower_bound(span.end);
   return call != lane->second.end() && call->second <= span.end ? call->second : span.start;
 }
 
 // An asynchronous collective is open while its thread works on, and that is no waiting.
 int64_t blocked_since(const DigestSpan& span, const std::vector<int64_t>& moments) {
-  const int64_t latest = span.end - std::min((span.end - span.start) / 10, kLatestNoticeNs);
+  const int64_t latest = surely_open_until(span);
   return *std::prev(std::ranges::upper_bound(moments, latest));  // Its own start is among them.
 }
 

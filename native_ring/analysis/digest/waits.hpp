@@ -1,12 +1,20 @@
 // When a process was waiting for its peers.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
 #include "analysis/digest/span.hpp"
 
 namespace hrrs {
+
+// An end may be noted by another thread, a moment after the waiter has gone on. The poller of
+// sources/c10d/gpu.cpp pauses for up to 10 ms during a long wait.
+inline int64_t surely_open_until(const DigestSpan& span) {
+  constexpr int64_t kLatestNoticeNs = 15'000'000;
+  return span.end - std::min((span.end - span.start) / 10, kLatestNoticeNs);
+}
 
 class Waits {
  public:

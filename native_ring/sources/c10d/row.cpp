@@ -41,12 +41,13 @@ Row::Row(std::shared_ptr<Group> group, const Operation& operation)
   if (count_) number_ = ++*count_;
   if (!hrrs_enabled() || !recording) return;
 
-  sources::Fields<8> fields;
+  sources::Fields<9> fields;
   fields.string("group", group_->name);
   fields.string("members", group_->members);
   if (count_) fields.integer("number", number_);
   if (count_ && operation.is_transfer())
     fields.integer("peer", group_->world_ranks[operation.peer]);
+  if (operation.is_transfer() && operation.device >= 0) fields.integer("gpu", operation.device);
   fields.integer("bytes", operation.bytes);
   if (!operation.dtype.empty()) fields.string("dtype", operation.dtype);
   if (operation.uneven) fields.flag("uneven");
