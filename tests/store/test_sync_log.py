@@ -226,6 +226,8 @@ def test_a_sink_that_was_behind_gets_the_rows_between_the_logged_ones_too(tmp_pa
 
 
 def test_the_log_is_kept_for_a_file_whose_sync_failed(tmp_path, disk, monkeypatch):
+    monkeypatch.setattr(_log, "_LEAST_SHARE", 1)
+
     def sync(descriptor):
         if os.readlink(f"/proc/self/fd/{descriptor}").endswith(".hrrz"):
             raise OSError(errno.EIO, "Input/output error")
@@ -245,6 +247,32 @@ def test_the_log_is_kept_for_a_file_whose_sync_failed(tmp_path, disk, monkeypatc
             sinks.second(batches)
     assert "Input/output error" in said[0] and len([*disk.output.glob("*/sync-*")]) == 2
     assert sorted_rows(disk.output) == rows_until(30) and not read(disk.output)[1]
+
+
+@pytest.mark.filterwarnings("ignore:.*is damaged")
+@pytest.mark.parametrize("kind", ["archive", "arrow"])
+def test_repair_fills_the_holes_that_failed_syncs_left(disk, monkeypatch, kind):
+    synced, failures = {}, []
+
+    def sync(descriptor):
+        path = os.readlink(f"/proc/self/fd/{descriptor}")
+        start, synced[path] = synced.get(path, 0), os.fstat(descriptor).st_size
+        if failures and path.endswith((".hrrz", ".arrows")):
+            with open(path, "r+b") as file:
+                os.pwrite(file.fileno(), bytes(synced[path] - start), start)
+            raise failures.pop()
+
+    monkeypatch.setattr(os, "fdatasync", sync)
+    with Collecting(disk.output, [kind]) as sinks:
+        monkeypatch.setattr(sinks.shared, "_warn", lambda text: None)
+        for second, batches in enumerate(SECONDS):
+            if second in (5, 25):
+                failures.append(OSError(errno.EIO, "Input/output error"))
+            sinks.second(batches)
+    assert any("restored" in note for note in repair(disk.output))
+    assert not failures and not [*disk.output.glob("*/sync-*")]
+    assert sorted_rows(disk.output) == rows_until(40)
+    assert sum(x.lost for x in Capture(disk.output).processes) == 0
 
 
 def test_files_are_synced_themselves_if_the_log_cannot_be_written(tmp_path, disk):

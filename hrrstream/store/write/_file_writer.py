@@ -170,7 +170,7 @@ class FileWriter:
         try:
             directory = self._shared.directory_for(batch, rotating=self._rotation is not None)
             series = FileSeries(directory)
-            rows = series.resume(self._format)
+            rows = series.resume(self._format, batch.first_seq)
         except (OSError, WriteRefused) as error:
             if isinstance(error, WriteRefused):
                 self._refused.add(key)

@@ -9,7 +9,7 @@ from hrrstream.store.read._events_file import ignore, open_events
 from hrrstream.store.read._stored_directory import open_directory
 from hrrstream.store.write._appender import Appender, FileFormat
 from hrrstream.store.write._process_directory import ProcessDirectory
-from hrrstream.store.write._trim import trim
+from hrrstream.store.write._trim import is_torn, trim
 
 
 class FileSeries:
@@ -24,8 +24,12 @@ class FileSeries:
         self.state: bytes | None = None
         """Under rotation, the last process row and open spans, to start the next file with."""
 
-    def resume(self, format: FileFormat) -> int:
-        """Takes up the files that are already there, and returns how many rows they hold."""
+    def resume(self, format: FileFormat, offered_seq: int) -> int:
+        """Takes up the files that are already there, and returns how many rows they hold.
+
+        The rows from `offered_seq` on are about to be offered. A failed sync can leave a hole
+        anywhere, so they count as stored only if they are intact.
+        """
         with self.directory.open() as directory:
             numbers = [n for n, s in events_files_in(directory.names()) if s == format.suffix]
             self.next_number = max(numbers, default=-1) + 1
@@ -46,10 +50,13 @@ class FileSeries:
                 trimmed = open_events(directory.path, file.number, file.suffix)
                 for extent in trimmed.scan(ignore):
                     appender.count(extent)
-                    if extent.offset not in kept.torn:
-                        self.stored.add(extent.first_seq, extent.next_seq)
-                        self.final |= extent.final
+                    is_offered = extent.next_seq > offered_seq
+                    if extent.offset in kept.torn or (is_offered and is_torn(trimmed, extent)):
+                        continue
+                    if self.stored.gaps(extent.first_seq, extent.next_seq):
                         rows += extent.rows
+                    self.stored.add(extent.first_seq, extent.next_seq)
+                    self.final |= extent.final
                 self.file = None if kept.sealed else appender
         return rows
 

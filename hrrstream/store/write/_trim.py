@@ -63,9 +63,13 @@ def trim(directory: Directory, file: EventsFile) -> Trimmed:
     index_size = _mend_index(directory, file, last) if isinstance(file, IndexedFile) else 0
     if size < file.data.size:
         _cut(directory, name, size)
-    small = (x for x in tail if x.offset < last.offset and x.rows <= _SMALL_BATCH_ROWS)
-    torn = frozenset(x.offset for x in small if not _last_whole(file, [x]))
+    torn = frozenset(x.offset for x in tail if x.offset < last.offset and is_torn(file, x))
     return Trimmed(size, index_size, file.data.size - size, torn=torn)
+
+
+def is_torn(file: EventsFile, extent: Extent) -> bool:
+    """Whether a batch is damaged, and small enough for a sync log to have it whole."""
+    return extent.rows <= _SMALL_BATCH_ROWS and not _last_whole(file, [extent])
 
 
 def _last_whole(file: EventsFile, extents: Reversible[Extent]) -> Extent | None:

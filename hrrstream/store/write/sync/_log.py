@@ -22,8 +22,9 @@ File = tuple[ProcessDirectory, str]
 
 _SEGMENT_BYTES = 8 << 20
 _WRITES_A_SEGMENT = 8
-# On a disk whose syncs keep failing, the segments that are left behind must not fill it.
-_MOST_KEPT = 2
+# On a disk whose syncs keep failing, the segments that are left behind must not fill it. Most
+# are far from full, so each counts for the share that it has used.
+_MOST_KEPT, _LEAST_SHARE = 2, 1 / 32
 # Linux writes a file back after about this long anyway, which leaves its sync little to do.
 _SEGMENT_SECONDS = 30.0
 
@@ -53,7 +54,7 @@ class SyncLog:
         self._numbers = itertools.count()
         self._newer: _Segment | None = None
         self._older: _Segment | None = None
-        self._older_files = self._kept = 0
+        self._older_files, self._kept = 0, 0.0
         self._links = 0
         """The link count of a segment that still exists: 1, or 0 where links are not counted."""
 
@@ -129,7 +130,7 @@ class SyncLog:
         with contextlib.suppress(OSError):
             os.close(segment.descriptor)
         if segment.is_needed and self._kept < _MOST_KEPT:
-            self._kept += 1
+            self._kept += max(segment.size / self.segment_bytes, _LEAST_SHARE)
             return
         with contextlib.suppress(OSError, WriteRefused), self._root.child(self._host) as host:
             host.remove(segment.name)
