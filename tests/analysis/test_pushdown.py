@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import subprocess
 import sys
 import threading
 import warnings
@@ -9,7 +10,7 @@ import warnings
 import duckdb
 import pytest
 import zstandard
-from analysis.captures import T0, batch, process, row, span
+from analysis.captures import T0, batch, process, row, span, write
 from helpers import ROOT, wait_until
 
 import hrrstream as hs
@@ -382,6 +383,33 @@ def test_damage_is_warned_of_even_in_a_column_that_is_not_used(captures, tmp_pat
 def test_a_scan_that_is_given_up_leaves_no_thread(captures):
     assert len(hs.open(captures / "archive").sql("from events limit 9").fetchall()) == 9
     wait_until(lambda: not any("hrrstream-read" in each.name for each in threading.enumerate()))
+
+
+def test_batches_with_much_text_are_not_read_far_ahead(tmp_path, monkeypatch):
+    with CaptureWriter(tmp_path) as writer:
+        for number in range(20):
+            rows = [span("a", x, 1, args={"text": f"{x:100}"}) for x in range(LARGE)]
+            writer.write(batch(rows, process(), writer.collector, number, number * LARGE))
+    started, start = [], _loader.ReadAhead.start
+    monkeypatch.setattr(_loader.ReadAhead, "start", lambda *x: started.append(1) or start(*x))
+    monkeypatch.setattr(_loader, "_BYTES_AHEAD", 1 << 20)
+    batches = hs.open(tmp_path)._batches(Scan(frozenset({"name"})))
+    ahead = [len(started) - number for number, _ in enumerate(batches)]
+    assert len(ahead) == 20 and max(ahead) <= _loader.ReadAhead().threads + 2
+
+
+def test_a_capture_can_be_opened_and_scanned_at_exit(tmp_path):
+    write(tmp_path, [span("a", x, 1) for x in range(LARGE)], batch_rows=LARGE)
+    program = f"""
+import atexit, threading, hrrstream as hs
+@atexit.register
+def read():
+    print(len([*hs.open({str(tmp_path)!r}).records()]))
+    from hrrstream.store.read._scan import Scan
+    print(sum(map(len, hs.open({str(tmp_path)!r})._batches(Scan()))))
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (result.stdout.split(), result.stderr) == ([str(LARGE)] * 2, "")
 
 
 def test_the_quick_reader_of_arrow_buffers_agrees_with_zstd_or_declines(captures):

@@ -17,8 +17,9 @@ from hrrstream.store.read._scan import Decoder, Scan
 # A smaller batch is mostly work for Python, which threads only slow down.
 _WORTH_A_THREAD = 4096
 _MOST_WAITING = 64
-# A longer queue keeps the cores busier. A scan of few columns has the memory for one.
-_VALUES_AHEAD = 2_000_000
+# A longer queue keeps the cores busier. A scan of few columns has the memory for one, unless
+# its batches bring much text.
+_VALUES_AHEAD, _BYTES_AHEAD = 2_000_000, 64 << 20
 
 _Found = tuple[Extent, EventsFile]
 _Loaded = tuple[Batch, list[str]]
@@ -38,6 +39,7 @@ class Loader:
         self._scan, self._manifest, self._clock = scan, manifest, clock
         self._blank, self._warn = blank, warn
         self._current: Future[_Loaded] | None = None
+        self._largest_bytes = 0
         self._ruled_out: dict[EventsFile, Ranges] = {}
 
     def ahead(
@@ -58,7 +60,8 @@ class Loader:
 
         def is_due() -> bool:
             rows = [found[0].rows for found, future in waiting if future]
-            is_full = len(rows) > pool.threads + 1 and sum(rows) > most_rows
+            has_room = sum(rows) <= most_rows and 0 < len(rows) * self._largest_bytes < _BYTES_AHEAD
+            is_full = len(rows) > pool.threads + 1 and not has_room
             return not waiting[0][1] or is_full or len(waiting) > _MOST_WAITING
 
         try:
@@ -85,6 +88,8 @@ class Loader:
         if not self._current and not self._may_match(extent, file):
             return self._blank
         batch, warnings = self._current.result() if self._current else self._load(extent, file)
+        if self._current:
+            self._largest_bytes = max(self._largest_bytes, batch.nbytes)
         for warning in warnings:
             self._warn(warning)
         return batch

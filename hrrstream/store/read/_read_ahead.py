@@ -1,9 +1,10 @@
 """The threads that decode large batches ahead of their reader."""
 
+import concurrent.futures
 import functools
 import os
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 from typing import TypeVar
 
 _T = TypeVar("_T")
@@ -16,16 +17,16 @@ class ReadAhead:
     def __init__(self) -> None:
         self.cores = len(os.sched_getaffinity(0))
         self.threads = min(self.cores, _MOST_THREADS)
-        self._pool: ThreadPoolExecutor | None = None
+        self._pool: Executor | None = None
 
     def start(self, task: Callable[[], _T]) -> Future[_T] | None:
         """None if the caller has to do the task itself."""
-        if not self._pool:
-            _raise_trim_threshold()
-            self._pool = ThreadPoolExecutor(self.threads, "hrrstream-read")
         try:
+            if not self._pool:
+                _raise_trim_threshold()
+                self._pool = concurrent.futures.ThreadPoolExecutor(self.threads, "hrrstream-read")
             return self._pool.submit(task)
-        except RuntimeError:  # The pool refuses work at exit, or when it cannot start a thread.
+        except RuntimeError:  # At exit even the pool's import fails, and so may a thread's start.
             return None
 
     def close(self) -> None:
