@@ -115,12 +115,16 @@ def test_a_rank_whose_gpu_never_finished_what_its_peers_did(tmp_path):
 
 
 @pytest.mark.parametrize("transfers", [False, True])
+@pytest.mark.parametrize("served", [MS, None], ids=["ended", "open"])
 @pytest.mark.parametrize(("since", "severities"), [(100 * MS, []), (6 * SECOND, ["error"])])
-def test_a_long_wait_whose_peer_has_just_come_is_no_hang(tmp_path, transfers, since, severities):
+def test_a_long_wait_whose_peer_has_just_come_is_no_hang(
+    tmp_path, transfers, served, since, severities
+):
     """In a running job, the peer's row can be stored before the end of the wait is."""
-    server, waiter = ranks = world(2)
+    server, waiter, behind = ranks = world(3)
+    behind.collective("recv", None, "0-2", group="all", peer=1)
     server.now += 9 * SECOND
-    for rank, dur, name in ((server, MS, "send"), (waiter, None, "recv")):
+    for rank, dur, name in ((server, served, "send"), (waiter, None, "recv")):
         peer = {"peer": 1 - rank.rank} if transfers else {}
         rank.collective(name if transfers else "broadcast", dur, "0-1", **peer)
     capture = hs.open(saved(tmp_path, ranks))

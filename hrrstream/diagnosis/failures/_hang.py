@@ -32,7 +32,7 @@ def detect(job: Job) -> Iterator[Finding]:
         yield _rooted(job, graph, roots)
     elif overdue and (cycle := graph.cycle()):
         yield _deadlock(job, graph, cycle)
-    elif overdue and graph.waiting:
+    elif overdue and graph.waiting and not graph.may_go_on:
         yield _unexplained(job, graph)
 
 

@@ -44,6 +44,8 @@ class WaitGraph:
         """For each rank that waits: the operation that holds it, and the ranks that hold that."""
         self.left_behind: dict[int, tuple[Operation, list[int]]] = {}
         """The ranks on which an operation does not end that has ended on some of their peers."""
+        self.may_go_on = False
+        """Some rank's peers have only just come, so it and those behind it may not be stuck."""
         for rank, own in operations.items():
             held = [x for x in own if x.overdue or x.error or x.waited >= least_wait]
             if held and not job.ranks[rank].was_stopped:
@@ -52,6 +54,7 @@ class WaitGraph:
     def _place(self, rank: int, held: list[Operation]) -> None:
         oldest = self.holdup(rank, held[0])
         if oldest.is_just_joined and not (oldest.absent or oldest.missing or held[0].error):
+            self.waiting[rank], self.may_go_on = (held[0], []), True
             return
         stuck_alone = oldest.passed and not (oldest.absent or oldest.busy or oldest.missing)
         if stuck_alone and held[0].overdue and not held[0].is_transfer:
@@ -127,7 +130,9 @@ class WaitGraph:
         if matching := [x for x in own if x.channel == key]:
             if self._job.ranks[peer].was_stopped:
                 return Holdup(absent=[peer])
-            return Holdup() if matching[0] is own[0] else Holdup(busy=[peer])
+            if matching[0] is not own[0]:
+                return Holdup(busy=[peer])
+            return Holdup(is_just_joined=self._has_just_issued(peer, key, operation.number))
         if operation.number is not None and channel and channel.last_issued >= operation.number:
             return Holdup(
                 passed=[peer], is_just_joined=self._has_just_issued(peer, key, operation.number)
