@@ -226,6 +226,15 @@ def test_a_slow_stage_on_a_gpu_is_found(tmp_path):
     assert verdicts(findings) == [("straggler", "warning", [0])]
 
 
+def test_transfers_on_a_gpu_hide_no_wait_in_a_collective(tmp_path):
+    ranks = world(4)
+    for step in range(30):
+        for rank in train(ranks, 1, slow([2], "forward", 20), first=step, seed=step):
+            name = "recv" if rank.rank % 2 else "send"
+            rank.collective(name, MS, "0-3", peer=rank.rank ^ 1, gpu=0)
+    assert verdicts(diagnosed(tmp_path, ranks)) == [("straggler", "warning", [2])]
+
+
 @pytest.mark.parametrize(("name", "then"), [("all_reduce", "optimizer"), ("recv", "recv")])
 def test_a_long_wait_counts_even_if_its_end_is_noticed_late(tmp_path, name, then):
     ranks = world(2)
@@ -234,7 +243,7 @@ def test_a_long_wait_counts_even_if_its_end_is_noticed_late(tmp_path, name, then
             start = rank.now
             rank.span("forward", work * MS)
             transfer = {"peer": 1 - rank.rank, "gpu": 0} if name == "recv" else {}
-            rank.collective(name, (601 - work + 9 * (rank.rank == 0)) * MS, "0-1", **transfer)
+            rank.collective(name, (601 - work + 3 * (rank.rank == 0)) * MS, "0-1", **transfer)
             rank.now = start + 601 * MS
             rank.span(then, (10 if transfer else 1) * MS, "torch")
             rank.now = start + 620 * MS

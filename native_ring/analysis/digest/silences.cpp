@@ -1,7 +1,5 @@
 #include "analysis/digest/silences.hpp"
 
-#include <utility>
-
 namespace hrrs {
 
 Silences::Silences(std::span<const DigestSpan> spans) {
@@ -9,6 +7,7 @@ Silences::Silences(std::span<const DigestSpan> spans) {
     if (span.is_gpu_transfer) lanes_.try_emplace(span.lane);
   }
   if (lanes_.empty()) return;
+  other_waits_.emplace(spans, /*with_gpu_transfers=*/false);
   for (const DigestSpan& span : spans) {
     const auto lane = lanes_.find(span.lane);
     if (lane == lanes_.end()) continue;
@@ -29,10 +28,11 @@ int64_t Silences::doubtful_between(int64_t start, int64_t end, const Waits& wait
     std::vector<int64_t> waited;
     int64_t longest_work = 0, doubtful = 0;
     for (int64_t from = start; from < end && next != moments.end(); ++next) {
-      const int64_t to = std::min(next->time, end), length = to - from;
-      waited.push_back(waits.between(std::exchange(from, to), to));
+      const int64_t to = std::min(next->time, end), wait = waits.between(from, to);
+      waited.push_back(wait - other_waits_->between(from, to));
       const bool went_on = next != moments.begin() && std::prev(next)->open_until > next->time;
-      longest_work = std::max(longest_work, went_on ? length : length - waited.back());
+      longest_work = std::max(longest_work, to - from - (went_on ? 0 : wait));
+      from = to;
     }
     for (const int64_t wait : waited) doubtful += std::min(wait, longest_work);
     most = std::max(most, doubtful);

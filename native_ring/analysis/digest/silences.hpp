@@ -4,6 +4,7 @@
 // All that shows is a silence: the time between two moments at which it was seen to run.
 #pragma once
 
+#include <optional>
 #include <unordered_map>
 
 #include "analysis/digest/waits.hpp"
@@ -14,8 +15,8 @@ class Silences {
  public:
   explicit Silences(std::span<const DigestSpan> spans);
 
-  // A thread has surely waited only in a silence that outlasts its transfers, and only for as much
-  // as that exceeds the longest stretch in which it worked.
+  // A thread has surely waited for transfers only in a silence that outlasts them, and only for as
+  // much as that exceeds the longest stretch in which it worked.
   int64_t doubtful_between(int64_t start, int64_t end, const Waits& waits) const;
 
  private:
@@ -26,6 +27,7 @@ class Silences {
 
   // Only the lanes that queue transfers are here.
   std::unordered_map<uint32_t, std::vector<Moment>> lanes_;
+  std::optional<Waits> other_waits_;
 };
 
 }  // namespace hrrs

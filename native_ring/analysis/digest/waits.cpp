@@ -57,13 +57,13 @@ int64_t blocked_since(const DigestSpan& span, const std::vector<int64_t>& moment
 
 }  // namespace
 
-Waits::Waits(std::span<const DigestSpan> spans) {
+Waits::Waits(std::span<const DigestSpan> spans, bool with_gpu_transfers) {
   const Moments moments = signs_of_life(spans);
   const Calls calls = waiting_calls(spans);
   std::vector<std::pair<int64_t, size_t>> starts;
   for (size_t index = 0; index < spans.size(); ++index) {
     const DigestSpan& span = spans[index];
-    if (!is_wait(span.role)) continue;
+    if (!is_wait(span.role) || (span.is_gpu_transfer && !with_gpu_transfers)) continue;
     int64_t since = span.start;
     if (span.role == Role::collective)
       since = std::max(blocked_since(span, moments.at(span.lane)), awaited_since(span, calls));

@@ -10,16 +10,16 @@
 namespace hrrs {
 
 // An end may be noted by another thread, a moment after the waiter has gone on. The poller of
-// sources/c10d/gpu.cpp pauses for up to 10 ms during a long wait.
+// sources/c10d/gpu.cpp pauses for less than this.
 inline int64_t surely_open_until(const DigestSpan& span) {
-  constexpr int64_t kLatestNoticeNs = 15'000'000;
+  constexpr int64_t kLatestNoticeNs = 5'000'000;
   return span.end - std::min((span.end - span.start) / 10, kLatestNoticeNs);
 }
 
 class Waits {
  public:
   // `spans` are in the order of their ends.
-  explicit Waits(std::span<const DigestSpan> spans);
+  explicit Waits(std::span<const DigestSpan> spans, bool with_gpu_transfers = true);
 
   int64_t between(int64_t start, int64_t end) const {
     return pieces_.empty() || end <= start ? 0 : until(end) - until(start);

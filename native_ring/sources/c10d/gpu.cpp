@@ -19,7 +19,9 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr size_t kMaxPending = 4096;
-constexpr Clock::duration kShortestPause = 250us, kLongestPause = 10ms, kIdleTime = 1s;
+// `diagnose` loses a wait whose end is noted over 5 ms late; see analysis/digest/waits.hpp.
+constexpr Clock::duration kShortestPause = 250us, kLongestPause = 3ms;
+constexpr Clock::duration kThoroughEvery = 100ms, kIdleTime = 1s;
 constexpr Clock::duration kLongestWaitForPoll = 200ms;
 
 constexpr int kCudaNotReady = 600, kEventWithoutTiming = 2, kRelaxedCapture = 2;
@@ -204,7 +206,7 @@ class Poller {
     // A group's operations mostly end in order, and each query takes a lock of the driver's. So
     // those behind an unfinished one are asked about only now and then.
     const auto now = Clock::now();
-    thorough |= now - last_thorough_ > 10 * kLongestPause;
+    thorough |= now - last_thorough_ > kThoroughEvery;
     if (thorough) last_thorough_ = now;
     if (!pending_.empty()) last_progress_ = std::max(last_progress_, pending_.back().issued);
     std::vector<Health*> busy;
