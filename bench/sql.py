@@ -148,6 +148,6 @@ def _report(captures: dict[str, Path], page: Path, events: int) -> Iterator[Resu
             "summary": _timed(functools.partial(summary, path), events),
             "report": _timed(functools.partial(report, path), True),
         }
-        times = medians(trials, 3 if label == "archive" else 1)  # Arrow's would take too long.
+        times = medians(trials, 7)
         what = f"`report` of {events:,} spans, {label}"
         yield Result(what, times["report"], "ms", times["summary"], "`summary`", at_most=3)
