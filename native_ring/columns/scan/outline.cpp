@@ -1,7 +1,5 @@
 #include "columns/scan/outline.hpp"
 
-#include <utility>
-
 namespace hrrs {
 
 void OutlineBuilder::add(const Table& table) {
@@ -11,7 +9,8 @@ void OutlineBuilder::add(const Table& table) {
     if (overflowed_) return;
     const uint32_t category = builder_.text(table.strings.at(shape.category));
     builder_.shape(shape.kind, category, builder_.text(table.strings.at(shape.name)), {});
-    overflowed_ = listed.strings.bytes.size() + listed.shapes.size() * sizeof(Shape) > most_bytes_;
+    overflowed_ = listed.shapes.size() > most_shapes_ ||
+                  listed.strings.bytes.size() + listed.shapes.size() * sizeof(Shape) > most_bytes_;
     if (overflowed_) builder_.finish();
   }
 }
@@ -24,13 +23,10 @@ Table OutlineBuilder::finish() {
 
 Table outline(const Table& table) {
   constexpr size_t kFewestRows = 256, kFewestRowsAShape = 32;
-  Table blank;
-  blank.first_seq = table.next_seq();
-  if (table.rows() < kFewestRows) return blank;
-  OutlineBuilder builder(SIZE_MAX);
+  const size_t most_shapes = table.rows() < kFewestRows ? 0 : table.rows() / kFewestRowsAShape;
+  OutlineBuilder builder(SIZE_MAX, most_shapes);
   builder.add(table);
-  Table listed = builder.finish();
-  return std::move(listed.shapes.size() * kFewestRowsAShape <= table.rows() ? listed : blank);
+  return builder.finish();
 }
 
 }  // namespace hrrs

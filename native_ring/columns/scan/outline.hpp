@@ -8,15 +8,16 @@ namespace hrrs {
 
 class OutlineBuilder {
  public:
-  // The outline tells nothing if its texts and shapes would take more than `most_bytes`.
-  explicit OutlineBuilder(size_t most_bytes) : most_bytes_(most_bytes) {}
+  // The outline tells nothing if its texts and shapes would exceed either limit.
+  explicit OutlineBuilder(size_t most_bytes, size_t most_shapes = SIZE_MAX)
+      : most_bytes_(most_bytes), most_shapes_(most_shapes) {}
 
   void add(const Table& table);
   // Hands over the outline, which has the last table's next seq, and starts an empty one.
   Table finish();
 
  private:
-  size_t most_bytes_;
+  size_t most_bytes_, most_shapes_;
   TableBuilder builder_;
   bool overflowed_ = false;
   int64_t next_seq_ = 0;
