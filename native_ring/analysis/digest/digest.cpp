@@ -205,8 +205,10 @@ Table Digest::add(const Table& table) {
     if (plan.role == Role::collective) {
       span.channel = channels_.add(names_[plan.name].name, fields.of_operation(), start, ended);
       span.number = fields.integer(kNumber).value_or(-1);
-      span.may_be_awaited = fields.has(kPeer) || fields.is_true(kNonblocking);
       span.is_gpu_transfer = fields.has(kPeer) && (fields.has(kGpu) || fields.has(kGpuNs));
+      // No call waits for a transfer on a GPU, which ends within one only by chance.
+      span.may_be_awaited =
+          !span.is_gpu_transfer && (fields.has(kPeer) || fields.is_true(kNonblocking));
       if (!span.channel) span.role = Role::named_wait;
     } else if (plan.role == Role::step) {
       span.number = fields.integer(kStep).value_or(plan.step);

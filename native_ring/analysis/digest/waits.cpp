@@ -40,11 +40,10 @@ Calls waiting_calls(std::span<const DigestSpan> spans) {
 }
 
 // A transfer that ends within a later call, such as MPI_Wait, held nobody up before that call.
-// Otherwise all the work in between that has no span would pass for waiting. No call waits for a
-// transfer on a GPU, which ends within one only by chance.
+// Otherwise all the work in between that has no span would pass for waiting.
 int64_t awaited_since(const DigestSpan& span, const Calls& calls) {
   const auto lane = calls.find(span.lane);
-  if (!span.may_be_awaited || span.is_gpu_transfer || lane == calls.end()) return span.start;
+  if (!span.may_be_awaited || lane == calls.end()) return span.start;
   const auto call = lane->second.lower_bound(span.end);
   return call != lane->second.end() && call->second <= span.end ? call->second : span.start;
 }
