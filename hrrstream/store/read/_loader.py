@@ -85,11 +85,13 @@ class Loader:
 
     def load(self, extent: Extent, file: EventsFile) -> Batch:
         """Raises what `file.load` does."""
-        if not self._current and not self._may_match(extent, file):
-            return self._blank
-        batch, warnings = self._current.result() if self._current else self._load(extent, file)
         if self._current:
+            batch, warnings = self._current.result()
             self._largest_bytes = max(self._largest_bytes, batch.nbytes)
+        elif self._may_match(extent, file):
+            batch, warnings = self._load(extent, file)
+        else:
+            return self._blank
         for warning in warnings:
             self._warn(warning)
         return batch
